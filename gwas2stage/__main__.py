@@ -1,0 +1,4 @@
+from gwas2stage.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Blocks of genotypes times null models. No I/O."""

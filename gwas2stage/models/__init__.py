@@ -1,0 +1,1 @@
+"""Null models. No I/O."""

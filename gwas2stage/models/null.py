@@ -1,0 +1,104 @@
+"""A cohort to the null models of each trait."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gwas2stage.approaches import APPROACHES, PAPER_APPROACHES
+from gwas2stage.arrays import Ints
+from gwas2stage.errors import InputError
+from gwas2stage.models.describe import describe_fits, describe_residuals
+from gwas2stage.models.design import COLLINEAR_LENGTH, Covariates, Design, build_design
+from gwas2stage.models.recommend import Recommendation, recommend
+from gwas2stage.models.regression import Fit, LeastSquares, Regression
+from gwas2stage.models.stages import Ranking, TwoStages
+from gwas2stage.options.study import ApproachOptions
+from gwas2stage.samples.cohort import Cohort, Factor
+
+MIN_RESIDUAL_DF = 3
+
+
+@dataclass(frozen=True, eq=False)
+class NullModel:
+    """All that the tests of one trait need."""
+
+    trait: str
+    design: Design
+    fits: dict[str, Fit]  # By approach, in the order of the results.
+    recommendation: Recommendation
+    record: dict[str, Any]  # For run.json. Nothing per person.
+
+
+def _candidate_columns(cohort: Cohort, covariates: Covariates, rows: Ints) -> list[int]:
+    """The numeric columns, and an indicator for each level in use but the first."""
+    first_level = len(covariates.names) - sum(len(factor.levels) for factor in cohort.categorical)
+    columns = list(range(first_level))
+    for factor in cohort.categorical:
+        columns += (first_level + np.flatnonzero(np.bincount(factor.codes[rows]))[1:]).tolist()
+        first_level += len(factor.levels)
+    return columns
+
+
+def _on(factor: Factor | None, rows: Ints) -> Factor | None:
+    return None if factor is None else factor.take(rows)
+
+
+def _regression(cohort: Cohort, design: Design) -> Regression:
+    if not (cohort.relatedness or cohort.random_effects or cohort.variance_group):
+        return LeastSquares(design.basis())
+    from gwas2stage.models.mixed import mixed_regression  # Its SciPy modules are slow to import.
+
+    rows = design.rows
+    return mixed_regression(
+        design.basis(),
+        [matrix.take(rows) for matrix in cohort.relatedness],
+        [factor.take(rows) for factor in cohort.random_effects],
+        _on(cohort.variance_group, rows),
+    )
+
+
+def _ranking(cohort: Cohort, rows: Ints, options: ApproachOptions) -> Ranking:
+    groups, rescale = _on(cohort.rank_within, rows), options.rescale == "residual-sd"
+    if groups is None:
+        return Ranking(options.rank_offset, None, rescale)
+    sizes = np.bincount(groups.codes)
+    if sizes.min() < 2:
+        level = groups.levels[sizes.argmin()]
+        raise InputError(f"level {level!r} of --rank-within {groups.name} has one sample, too few to rank")
+    return Ranking(options.rank_offset, groups.codes, rescale)
+
+
+def fit_null_model(
+    cohort: Cohort,
+    covariates: Covariates,
+    trait: str,
+    options: ApproachOptions,
+    approaches: Sequence[str] = (),
+) -> NullModel:
+    """`approaches` overrides the options, so that chromosome X gets those of the autosomes."""
+    rows = np.flatnonzero(~np.isnan(cohort.traits[trait]))
+    values = cohort.traits[trait][rows]
+    candidates = _candidate_columns(cohort, covariates, rows)
+    design = build_design(covariates, rows, candidates) if len(rows) else None
+    if design is None or len(rows) - design.rank < MIN_RESIDUAL_DF:
+        raise InputError(f"{len(rows)} samples are too few for {len(candidates)} covariate columns")
+    stages = TwoStages(values, _regression(cohort, design), _ranking(cohort, rows, options))
+    unexplained = LeastSquares(stages.regression.basis).fit(values, adjusted=True).projected
+    if unexplained.std() <= 10 * COLLINEAR_LENGTH * values.std():
+        raise InputError("the covariates explain it wholly: leave it, or its copy among them, out")
+
+    recommendation = recommend(stages, [factor.take(rows) for factor in cohort.categorical])
+    names = approaches or options.approach or PAPER_APPROACHES
+    fits = {name: stages.fit(approach) for name, approach in APPROACHES.items() if name in names}
+    record = {
+        "n": len(rows),
+        "covariates": design.names,
+        "dropped_covariates": [covariates.names[c] for c in candidates if c not in design.columns],
+        "recommended": recommendation.approach,
+        "reason": recommendation.reason,
+        "residuals": describe_residuals(stages),
+        **describe_fits(design, stages, fits),
+    }
+    return NullModel(trait, design, fits, recommendation, record)

@@ -1,0 +1,77 @@
+"""What a stage fits: an outcome on the design, or on the intercept alone."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from gwas2stage.arrays import Floats
+
+
+class Precision(Protocol):
+    """W, the inverse of a mixed model's fitted covariance."""
+
+    def times(self, matrix: Floats) -> Floats:
+        """W @ matrix, for a (samples, k) matrix."""
+
+    def gram(self, rows: Any) -> Floats:
+        """G W G' as a dense (k, k) array, for a (k, samples) `scipy.sparse.csr_array` G."""
+
+
+@dataclass(frozen=True, eq=False)
+class MixedProjection:
+    """P = W - B B'."""
+
+    precision: Precision
+    basis: Floats  # B: (samples, rank)
+    record: dict[str, Any]  # Components, their standard errors and convergence, ready for JSON.
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The fit of an outcome r. With independent samples, P is the residual projection of the design."""
+
+    projected: Floats  # P r
+    outcome_squares: float  # S = r'Pr
+    coefficients: Floats  # (rank,), of the intercept and then the columns of the design's basis
+    coefficient_covariance: Floats
+    mixed: MixedProjection | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.coefficients)
+
+    @property
+    def residual_df(self) -> int:
+        return len(self.projected) - self.rank
+
+
+class Regression(Protocol):
+    basis: Floats  # (samples, rank - 1): orthonormal, and orthogonal to the intercept
+
+    def fit(self, outcome: Floats, adjusted: bool) -> Fit: ...
+
+
+def marginal_residuals(regression: Regression, outcome: Floats, fit: Fit) -> Floats:
+    """The outcome less its fixed effects. No predicted random effect is subtracted."""
+    if fit.mixed is None:
+        return fit.projected
+    return outcome - fit.coefficients[0] - regression.basis[:, : fit.rank - 1] @ fit.coefficients[1:]
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    basis: Floats
+
+    def fit(self, outcome: Floats, adjusted: bool) -> Fit:
+        basis = self.basis if adjusted else self.basis[:, :0]
+        residuals, coefficients = outcome, np.zeros(basis.shape[1] + 1)
+        for _ in range(2):  # The second pass keeps the digits of a trait that the design nearly explains.
+            mean = residuals.mean()
+            slopes = (residuals - mean) @ basis
+            residuals = residuals - mean - basis @ slopes
+            coefficients += np.append(mean, slopes)
+        squares = float(residuals @ residuals)
+        variances = np.full(len(coefficients), squares / (len(outcome) - len(coefficients)))
+        variances[0] /= len(outcome)
+        return Fit(residuals, squares, coefficients, np.diag(variances))

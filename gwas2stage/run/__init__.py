@@ -1,0 +1,1 @@
+"""The commands as library calls, and the loop that they share."""

@@ -1,0 +1,1 @@
+"""Tables and IDs to a cohort: traits, covariates, groups and relatedness."""

@@ -1,0 +1,55 @@
+"""A study as arrays: what the null models are fitted from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gwas2stage.arrays import Floats, Ints
+from gwas2stage.samples.ids import SampleIds
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    levels: tuple[str, ...]  # Sorted, and all in use.
+    codes: Ints  # (samples,), into `levels`
+
+    def take(self, rows: Ints) -> "Factor":
+        codes = self.codes[rows]
+        in_use = np.bincount(codes, minlength=len(self.levels)) > 0
+        levels = tuple(level for level, used in zip(self.levels, in_use, strict=True) if used)
+        return Factor(self.name, levels, (np.cumsum(in_use) - 1)[codes])
+
+
+@dataclass(frozen=True)
+class Relatedness:
+    """A symmetric relationship matrix over a cohort's samples: twice the kinship."""
+
+    name: str
+    matrix: Any  # A dense array, or a `scipy.sparse.csr_array`.
+
+    def take(self, rows: Ints) -> "Relatedness":
+        """On ascending `rows`."""
+        if len(rows) == self.matrix.shape[0]:
+            return self
+        dense = isinstance(self.matrix, np.ndarray)
+        return Relatedness(
+            self.name, self.matrix[np.ix_(rows, rows)] if dense else self.matrix[rows][:, rows]
+        )
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The samples that have genotypes, every covariate, group label and GRM entry, and some trait."""
+
+    samples: Ints  # Ascending positions in the genotype file.
+    ids: SampleIds
+    traits: dict[str, Floats]  # NaN where missing.
+    numeric: dict[str, Floats]  # Covariates, conditioning variants included.
+    categorical: tuple[Factor, ...]
+    rank_within: Factor | None
+    variance_group: Factor | None
+    random_effects: tuple[Factor, ...]
+    relatedness: tuple[Relatedness, ...]
+    accounting: dict[str, Any]  # Counts by file and by reason, ready for JSON. Nothing per person.

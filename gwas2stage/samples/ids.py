@@ -1,0 +1,26 @@
+"""The samples of a genotype file."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from gwas2stage.arrays import Ints, to_arrow
+
+UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class SampleIds:
+    source: str  # The file that lists them, for messages.
+    family: pa.Array | None  # FID as text; None where the format has none.
+    individual: pa.Array  # IID as text
+    sex: Ints
+    phenotype: pa.Array | None = None  # The FAM file's sixth column, as text.
+
+    def __len__(self) -> int:
+        return len(self.individual)
+
+    def take(self, rows: Ints) -> "SampleIds":
+        chosen = to_arrow(rows)
+        family = None if self.family is None else self.family.take(chosen)
+        return SampleIds(self.source, family, self.individual.take(chosen), self.sex[rows])

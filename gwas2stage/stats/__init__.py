@@ -1,0 +1,1 @@
+"""Sums to tests. No I/O."""

@@ -1,0 +1,67 @@
+"""The definitions, one variant at a time in float64. Nothing here comes from the package."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+
+def design_matrix(covariates):
+    columns = covariates.drop(columns=["FID", "IID"], errors="ignore")
+    dummies = pd.get_dummies(columns, drop_first=True).to_numpy(float) if columns.shape[1] else columns
+    return np.column_stack([np.ones(len(covariates)), dummies])
+
+
+def residuals(values, design):
+    basis = np.linalg.qr(design)[0]
+    for _ in range(2):
+        values = values - basis @ (basis.T @ values)
+    return values
+
+
+def rank_normalise(values, offset=0.5):
+    return stats.norm.ppf((stats.rankdata(values) - offset) / (len(values) - 2 * offset + 1))
+
+
+def stage_two(approach, trait, design, offset=0.5):
+    """The outcome and the design of an approach."""
+    outcome = trait if approach == "RN-Trait-Adj" else residuals(trait, design)
+    if approach.startswith("RN-"):
+        outcome = rank_normalise(outcome, offset)
+    return outcome, design if approach.endswith("-Adj") else design[:, :1]
+
+
+def impute(genotypes):
+    return np.where(np.isnan(genotypes), np.nanmean(genotypes, axis=0), genotypes)
+
+
+def regress(outcome, design, genotypes):
+    """Each column of `genotypes` added to the design."""
+    null, df = residuals(outcome, design), len(outcome) - design.shape[1]
+    rows = []
+    for g in residuals(impute(genotypes), design).T:
+        beta = g @ null / (g @ g)
+        error = np.sqrt(np.sum((null - beta * g) ** 2) / (df - 1) / (g @ g))
+        z = g @ null / np.sqrt(g @ g * (null @ null) / df)
+        rows.append((beta, error, z))
+    table = pd.DataFrame(rows, columns=["beta", "standard_error", "score_z"])
+    return table.assign(p_value=2 * stats.t.sf(abs(table.beta / table.standard_error), df - 1))
+
+
+def scan(study, trait, approach, offset=0.5):
+    used = study.pheno[trait].notna().to_numpy() & study.covar.notna().all(axis=1).to_numpy()
+    design = design_matrix(study.covar[used])
+    outcome, design = stage_two(approach, study.pheno[trait].to_numpy(float)[used], design, offset)
+    return regress(outcome, design, study.genotypes[used])
+
+
+def assert_accurate(found, expected, tolerance=1e-6):
+    """The documented accuracy: of the standard error relatively, and of t and z relative to max(1, |z|)."""
+    assert len(found) == len(expected) > 0
+    np.testing.assert_allclose(found.standard_error, expected.standard_error, rtol=tolerance, equal_nan=False)
+    pairs = [(found.beta / found.standard_error, expected.beta / expected.standard_error)]
+    if "score_z" in expected:
+        pairs.append((found.score_z, expected.score_z))
+    for mine, truth in pairs:
+        assert (
+            abs(mine.to_numpy() - truth.to_numpy()) / np.maximum(1, abs(truth.to_numpy()))
+        ).max() <= tolerance
