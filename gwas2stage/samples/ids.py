@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Ints, to_arrow
@@ -24,3 +25,8 @@ class SampleIds:
         chosen = to_arrow(rows)
         family = None if self.family is None else self.family.take(chosen)
         return SampleIds(self.source, family, self.individual.take(chosen), self.sex[rows])
+
+
+def unsexed(source: str, family: pa.Array | None, individual: pa.Array) -> SampleIds:
+    """The samples of a file that gives IDs alone."""
+    return SampleIds(source, family, individual, np.full(len(individual), UNKNOWN_SEX, np.int8))

@@ -1,0 +1,100 @@
+"""Which columns of the tables are traits, covariates and group labels."""
+
+from dataclasses import dataclass
+
+from gwas2stage.errors import InputError, UsageError
+from gwas2stage.options.study import ApproachOptions, MixedOptions, ModelOptions
+from gwas2stage.progress import log
+from gwas2stage.samples.keyed import SampleTable
+from gwas2stage.samples.limits import MAX_COVARIATE_COLUMNS, MAX_TRAITS
+from gwas2stage.samples.text import shown
+
+
+@dataclass(frozen=True)
+class Roles:
+    pheno: SampleTable | None
+    covar: SampleTable | None  # The same object as `pheno` if they are one file.
+    traits: list[str]
+    covariates: list[str]
+    groups: dict[str, SampleTable]  # Each column of labels, and the table that has it.
+    variance_group: str | None
+
+
+def refuse_wide_design(columns: int, detail: str = "") -> None:
+    if columns > MAX_COVARIATE_COLUMNS:
+        raise InputError(
+            f"{columns:,} covariate columns are past the limit of {MAX_COVARIATE_COLUMNS:,}{detail}: "
+            "choose fewer with --covar-name"
+        )
+
+
+def _variance_group(approach: ApproachOptions, mixed: MixedOptions) -> str | None:
+    if not (approach.rank_within and approach.rescale == "residual-sd"):
+        return mixed.variance_group
+    if mixed.variance_group not in (None, approach.rank_within):
+        raise UsageError(
+            f"--rank-within with --rescale residual-sd implies --variance-group {approach.rank_within}, "
+            f"not {mixed.variance_group}"
+        )
+    return approach.rank_within
+
+
+def _open(model: ModelOptions) -> tuple[SampleTable | None, SampleTable | None]:
+    pheno = SampleTable(model.pheno, model.id_column) if model.pheno else None
+    if not (model.pheno and model.covar and model.covar.exists() and model.covar.samefile(model.pheno)):
+        return pheno, SampleTable(model.covar, model.id_column) if model.covar else None
+    if not (model.pheno_name and model.covar_name):
+        raise UsageError("--pheno and --covar are the same file: give both --pheno-name and --covar-name")
+    if both := [name for name in model.pheno_name if name in model.covar_name]:
+        raise UsageError(f"{shown(both[0])} is in both --pheno-name and --covar-name")
+    return pheno, pheno
+
+
+def _holder(name: str, tables: list[SampleTable]) -> SampleTable:
+    for table in tables:
+        if name in table.table:
+            return table
+    if not tables:
+        raise UsageError(f"the column {shown(name)} needs a table: give --covar or --pheno")
+    raise InputError(f"no column {shown(name)} in {' or '.join(str(table.table.path) for table in tables)}")
+
+
+def _defaults(table: SampleTable, role: str, left_out: set[str]) -> list[str]:
+    names = table.data_names()
+    if not names:
+        raise InputError(f"{table.table.path} has sample IDs and no {role}")
+    chosen = [name for name in names if name not in left_out]
+    unused = set(table.table.names).difference(chosen, [""])
+    log.info(f"Columns of {table.table.path} that are not {role}: {', '.join(sorted(unused))}")
+    return chosen
+
+
+def assign_roles(model: ModelOptions, approach: ApproachOptions, mixed: MixedOptions) -> Roles:
+    variance_group = _variance_group(approach, mixed)
+    pheno, covar = _open(model)
+    tables = [table for table in (covar, pheno) if table]
+    labels = [name for name in (approach.rank_within, variance_group, *mixed.random_effect) if name]
+    groups = {name: _holder(name, tables) for name in labels}
+
+    traits, covariates = list(dict.fromkeys(model.pheno_name)), list(dict.fromkeys(model.covar_name))
+    if pheno and not traits:
+        sex = [name for name in pheno.table.names if name.upper() == "SEX"]
+        if not (traits := _defaults(pheno, "traits", {*groups, *sex})):
+            raise InputError(
+                f"{pheno.table.path} has no column left to be a trait: name one with --pheno-name"
+            )
+    if covar and not covariates:
+        covariates = _defaults(covar, "covariates", set(mixed.random_effect))
+    if len(traits) > MAX_TRAITS:
+        raise InputError(
+            f"{len(traits):,} traits are past the limit of {MAX_TRAITS:,}: choose with --pheno-name"
+        )
+    refuse_wide_design(len(covariates))
+
+    for option, names in (("--categorical", model.categorical), ("--numeric", model.numeric)):
+        for name in names:
+            if name not in covariates and name not in groups:
+                if covar:
+                    covar.table.position(name)
+                raise UsageError(f"{option} names {shown(name)}, which is not among the covariates")
+    return Roles(pheno, covar, traits, covariates, groups, variance_group)

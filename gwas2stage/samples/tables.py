@@ -1,0 +1,257 @@
+"""Tables with a header, as text or Parquet, read by column."""
+
+import csv
+import difflib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gwas2stage.arrays import texts
+from gwas2stage.errors import InputError
+from gwas2stage.samples.blocks import read_regular
+from gwas2stage.samples.cells import is_number_or_missing
+from gwas2stage.samples.text import BLANKS, DELIMITERS, Line, Row, TextFile, shown, split
+
+_HEAD_ROWS = 50
+_HEAD_LINES = 1000
+_ROWS_AT_ONCE = 4096
+
+
+class NoHeaderError(InputError):
+    """None of the first lines names a key column."""
+
+
+def _key(name: str) -> str:
+    return name.lstrip("# ").casefold()
+
+
+class Table(ABC):
+    def __init__(self, path: Path, names: Sequence[str]) -> None:
+        self.path = path
+        self.names = tuple(names)  # Empty where a column has no name.
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self._positions.setdefault(name, []).append(position)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
+    def _only(self, name: str, positions: list[int]) -> int:
+        if len(positions) > 1:
+            first, second = positions[0] + 1, positions[1] + 1
+            raise InputError(f"{self.path}: columns {first} and {second} are both named {shown(name)}")
+        return positions[0]
+
+    def position(self, name: str) -> int:
+        """Of the column with exactly this name."""
+        if name not in self:
+            close = [other for other in self.names if _key(other) == _key(name)]
+            close = close or difflib.get_close_matches(name, self.names, 1)
+            hint = f"did you mean {shown(close[0])}?" if close else f"it has {listing(self.names)}"
+            raise InputError(f"{self.path} has no column {shown(name)}: {hint}")
+        return self._only(name, self._positions[name])
+
+    def find(self, *keys: str) -> int | None:
+        """The position of the first of `keys` that is there, in any letter case, with or without `#`."""
+        for key in keys:
+            if found := [position for position, name in enumerate(self.names) if _key(name) == _key(key)]:
+                return self._only(key, found)
+        return None
+
+    @abstractmethod
+    def read(self, text: Collection[int], numbers: Collection[int] = ()) -> dict[int, pa.ChunkedArray]:
+        """Columns by position. Text is trimmed and never null.
+
+        A column among `numbers` comes as float64, null or NaN where missing, if that is quick; else as text.
+        """
+
+    @abstractmethod
+    def where(self, row: int) -> str:
+        """The file and line of a row, for a message. It may read the file again."""
+
+
+def listing(words: Sequence[str], most: int = 6) -> str:
+    return ", ".join(map(shown, words[:most])) + (", ..." if len(words) > most else "")
+
+
+class _ParquetTable(Table):
+    def __init__(self, file: TextFile) -> None:
+        import pyarrow.parquet
+
+        self.path, self._file, self._open = file.path, file, pyarrow.parquet.ParquetFile
+        with self._opened() as parquet:
+            self._stored_names = parquet.schema_arrow.names
+        super().__init__(file.path, [name.strip() for name in self._stored_names])
+
+    @contextmanager
+    def _opened(self) -> Iterator["pa.parquet.ParquetFile"]:
+        with self._file.binary() as stream:
+            try:
+                yield self._open(stream, pre_buffer=False)
+            except (pa.ArrowException, OSError, ValueError) as error:
+                cause = " ".join(str(error).split())
+                raise InputError(f"{self.path}: cannot be read as Parquet: {cause}") from None
+
+    def read(self, text: Collection[int], numbers: Collection[int] = ()) -> dict[int, pa.ChunkedArray]:
+        columns = {}
+        with self._opened() as parquet:
+            for position in {*text, *numbers}:
+                column = parquet.read([self._stored_names[position]], use_threads=False).column(0)
+                if pa.types.is_nested(column.type):
+                    raise InputError(
+                        f"{self.path}: column {shown(self.names[position])} holds lists or records"
+                    )
+                floating = pa.types.is_floating(column.type)
+                if position not in text and (floating or pa.types.is_integer(column.type)):
+                    columns[position] = column.cast(pa.float64(), safe=False)
+                    continue
+                if floating:  # Whole numbers, as IDs and labels are, must not be spelt 1e+10.
+                    with suppress(pa.ArrowInvalid):
+                        column = column.cast(pa.int64())
+                column = column.cast(pa.string())
+                column.validate(full=True)
+                columns[position] = pc.coalesce(pc.utf8_trim_whitespace(column), texts([""])[0])
+        if len({len(column) for column in columns.values()}) > 1:
+            raise InputError(f"{self.path}: cannot be read as Parquet: its columns differ in length")
+        return columns
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, row {row + 1}"
+
+
+class _TextTable(Table):
+    def __init__(self, file: TextFile, delimiter: str, header_line: int) -> None:
+        self._file, self._delimiter, self._header_line = file, delimiter, header_line
+        (_, names), *self._head = islice(file.rows(delimiter, header_line), _HEAD_ROWS + 1)
+        names[0] = names[0].removeprefix("#").strip()
+        if names[0] == "" and delimiter == BLANKS and all(len(row) < len(names) for _, row in self._head):
+            del names[0]  # The header starts with "# ".
+        if delimiter != "," and _have_row_names(len(names), [cells for _, cells in self._head]):
+            names.insert(0, "")
+        while not names[-1]:
+            names.pop()
+        super().__init__(file.path, names)
+
+    def _rows(self) -> Iterator[Row]:
+        return islice(self._file.rows(self._delimiter, self._header_line), 1, None)
+
+    def fits(self, cells: list[str]) -> bool:
+        return len(cells) >= len(self.names) and not any(cells[len(self.names) :])
+
+    def head_fits(self) -> bool:
+        return all(self.fits(cells) for _, cells in self._head)
+
+    def _misfit(self, line: int, cells: list[str]) -> InputError:
+        if len(cells) < len(self.names):
+            advice = "write NA for a missing value, and remove any note below the table"
+        elif self._delimiter == ",":
+            advice = (
+                "name every column, quote text that has commas, and use decimal points, not decimal commas"
+            )
+        else:
+            advice = "name every column, and quote text that holds the delimiter"
+        return self._file.fault(line, f"{len(cells)} cells where the header has {len(self.names)}: {advice}")
+
+    def _read_by_row(self, positions: Sequence[int]) -> dict[int, pa.ChunkedArray]:
+        chunks: list[list[pa.Array]] = [[] for _ in positions]
+
+        def chosen_cells() -> Iterator[list[str]]:
+            for line, cells in self._rows():
+                if not self.fits(cells):
+                    raise self._misfit(line, cells)
+                yield [cells[position] for position in positions]
+
+        rows = chosen_cells()
+        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+            for chunk, cells in zip(chunks, zip(*batch, strict=True), strict=True):
+                chunk.append(texts(cells))
+        return {at: pa.chunked_array(chunk, pa.string()) for at, chunk in zip(positions, chunks, strict=True)}
+
+    def read(self, text: Collection[int], numbers: Collection[int] = ()) -> dict[int, pa.ChunkedArray]:
+        wanted = {*text, *numbers}
+        if not self._head:
+            raise InputError(f"{self.path} has a header and no rows")
+        first_line, first_cells = self._head[0]
+        head = [cells for _, cells in self._head if self.fits(cells)]
+        likely = {at for at in wanted.difference(text) if all(is_number_or_missing(row[at]) for row in head)}
+        width = len(self.names) if self._delimiter == BLANKS else max(len(first_cells), len(self.names))
+        surplus = set(range(len(self.names), width))
+        for floats in (likely, set()) if likely else (likely,):
+            columns = read_regular(
+                self._file, self._delimiter, first_line, width, wanted - floats, floats, surplus
+            )
+            if columns is not None:
+                return columns
+        return self._read_by_row(sorted(wanted))
+
+    def where(self, row: int) -> str:
+        line, _ = next(islice(self._rows(), row, None), ("unknown", None))
+        return f"{self.path}, line {line}"
+
+
+def _have_row_names(width: int, rows: list[list[str]]) -> bool:
+    """R's write.table starts each row with its number or ID, and gives that column no name."""
+    return (
+        all(len(row) == width + 1 and (row[0].isdecimal() or row[0] in row[1:]) for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+        and 2 * sum(bool(row[-1]) for row in rows) > len(rows)
+    )
+
+
+def _delimiters_naming(line: str, keys: set[str]) -> Iterator[str]:
+    for delimiter in DELIMITERS:
+        if delimiter == BLANKS or delimiter in line:
+            with suppress(csv.Error):
+                if keys.intersection(map(_key, split(line, delimiter))):
+                    yield delimiter
+
+
+def _is_title(line: str, delimiter: str) -> bool:
+    return line.startswith("#") or not any(
+        re.split(r"\s+" if delimiter == BLANKS else delimiter, line.strip())[1:]
+    )
+
+
+def _open_text(file: TextFile, keys: Sequence[str], advice: str) -> Table:
+    above: list[Line] = []
+    for number, line in islice(file.lines(), _HEAD_LINES):
+        delimiters = [] if line.startswith("##") else list(_delimiters_naming(line, set(map(_key, keys))))
+        if delimiters:
+            tables = (_TextTable(file, delimiter, number) for delimiter in delimiters)
+            first = next(tables)
+            table = first if first.head_fits() else next(filter(_TextTable.head_fits, tables), first)
+            if table.head_fits() or not line.startswith("# "):  # Otherwise a comment that mentions a key.
+                if stray := next((at for at, text in above if not _is_title(text, delimiters[0])), None):
+                    raise file.fault(
+                        stray, f"a title or row stands above the header on line {number}: remove it"
+                    )
+                return table
+        if line.strip():
+            above.append((number, line[:1000]))
+        if sum(not text.startswith("#") for _, text in above) > _HEAD_ROWS:
+            break
+    if not above:
+        raise NoHeaderError(f"{file.path} is empty")
+    number, line = next((entry for entry in above if not entry[1].startswith("##")), above[0])
+    raise NoHeaderError(
+        f"{file.path}, line {number}: no header with a column {' or '.join(keys)} in {shown(line.strip())}{advice}"
+    )
+
+
+def open_table(source: Path | TextFile, keys: Sequence[str], advice: str = "") -> Table:
+    """The table whose header names one of `keys`. `advice` ends the message if there is none."""
+    file = source if isinstance(source, TextFile) else TextFile(source)
+    if not file.starts_with(b"PAR1"):
+        return _open_text(file, keys, advice)
+    table = _ParquetTable(file)
+    if table.find(*keys) is None:
+        raise InputError(
+            f"{file.path} has no column {' or '.join(keys)}, only {listing(table.names)}{advice}"
+        )
+    return table
