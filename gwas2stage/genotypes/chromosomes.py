@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable
 
+import pyarrow as pa
+
+from gwas2stage.arrays import Ints, to_numpy
 from gwas2stage.errors import UsageError
 
 _SPELLINGS = {"23": "X", "24": "Y", "25": "XY", "PAR1": "XY", "PAR2": "XY", "26": "MT", "M": "MT"}
@@ -33,3 +36,9 @@ def expand(names: Iterable[str]) -> set[str]:
         else:
             chosen.add(canonical(name))
     return chosen
+
+
+def encode_chromosomes(column: pa.ChunkedArray) -> tuple[list[str], Ints]:
+    """The names in a column, as spelt there, and each row's index among them."""
+    encoded = column.combine_chunks().dictionary_encode()
+    return encoded.dictionary.to_pylist(), to_numpy(encoded.indices)

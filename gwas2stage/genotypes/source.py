@@ -28,9 +28,8 @@ VARIANT_SCHEMA = pa.schema(
     }
 )
 
-# Effect allele count by BED code.
-_COUNT_OF_CODE = np.array([2, np.nan, 1, 0])
-_COUNTS_OF_BYTE = _COUNT_OF_CODE[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
+DOSAGE_OF_CODE = np.array([2, np.nan, 1, 0])
+_DOSAGES_OF_BYTE = DOSAGE_OF_CODE[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class PackedBlock:
         return PackedBlock(self.rows[variants], self.samples)
 
     def unpacked(self) -> DosageBlock:
-        counts = _COUNTS_OF_BYTE.take(self.rows, axis=0)
+        counts = _DOSAGES_OF_BYTE.take(self.rows, axis=0)
         return DosageBlock(counts.reshape(len(self), 4 * self.rows.shape[1])[:, : self.samples])
 
 

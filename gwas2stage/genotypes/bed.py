@@ -1,0 +1,118 @@
+"""PLINK 1 filesets."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
+from gwas2stage.errors import InputError
+from gwas2stage.genotypes.records import Records, read_records
+from gwas2stage.genotypes.source import VARIANT_SCHEMA, DosageBlock, PackedBlock, Source
+from gwas2stage.options.study import Region
+from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX, SampleIds
+
+_MAGIC, _VARIANT_MAJOR = b"\x6c\x1b", b"\x01"
+_HEADER_BYTES, _PAGE_BYTES = 3, 4096
+_ENDINGS = (".bed", ".bim", ".fam")
+_SEX_CODES = {"1": MALE, "M": MALE, "MALE": MALE, "2": FEMALE, "F": FEMALE, "FEMALE": FEMALE}
+
+
+def _records(path: Path) -> Iterator[Records]:
+    with path.open("rb") as stream:
+        yield from read_records(path, stream, least_fields=6)
+
+
+def read_fam(path: Path) -> SampleIds:
+    batches = list(_records(path))
+    if not batches:
+        raise InputError(f"{path}: no samples")
+    family, individual, sex, phenotype = (
+        pa.concat_arrays([records.column(index) for records in batches]) for index in (0, 1, 4, 5)
+    )
+    if (family[0].as_py().upper(), individual[0].as_py().upper()) == ("FID", "IID"):
+        raise batches[0].error(0, "a FAM file has no header: remove this line")
+    found = to_numpy(pc.index_in(pc.utf8_upper(sex), texts(_SEX_CODES)), null=-1)
+    return SampleIds(
+        str(path), family, individual, np.array([*_SEX_CODES.values(), UNKNOWN_SEX])[found], phenotype
+    )
+
+
+class BedSource(Source):
+    has_dosages = False
+    has_packed = True
+
+    def __init__(self, prefix: Path) -> None:
+        stem = str(prefix)
+        if prefix.suffix in _ENDINGS and not Path(f"{stem}.bed").exists():
+            stem = stem.removesuffix(prefix.suffix)
+        self.files = self._bed, self._bim, self._fam = [Path(stem + ending) for ending in _ENDINGS]
+        with self._bed.open("rb") as bed:
+            header = bed.read(_HEADER_BYTES)
+        if header == _MAGIC + b"\x00":
+            raise InputError(f"{self._bed}: in the old sample-major mode: rewrite it with plink --make-bed")
+        if header != _MAGIC + _VARIANT_MAJOR:
+            raise InputError(f"{self._bed}: not a PLINK 1 BED file: its first three (magic) bytes are wrong")
+        self.samples = read_fam(self._fam)
+        self._width = -(-len(self.samples) // 4)
+        self._size = self._bed.stat().st_size
+        self._count, rest = divmod(self._size - _HEADER_BYTES, self._width)
+        if rest or not self._count:
+            self._check_size(sum(map(len, _records(self._bim))))
+
+    def _check_size(self, variants: int) -> None:
+        expected = _HEADER_BYTES + variants * self._width
+        if self._size != expected:
+            raise InputError(
+                f"{self._bed}: its size is {self._size:,} bytes, but the {variants:,} variants of"
+                f" {self._bim.name} and {len(self.samples):,} samples of {self._fam.name} need {expected:,}"
+            )
+        if not variants:
+            raise InputError(f"{self._bim}: no variants")
+
+    def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
+        seen = 0
+        for records in _records(self._bim):
+            columns = [records.column(0), records.positions(3), *map(records.column, (1, 4, 5))]
+            columns += [
+                to_arrow(np.arange(seen, seen + len(records))),
+                to_arrow(np.zeros(len(records), bool)),
+            ]
+            seen += len(records)
+            if seen <= self._count:
+                yield pa.Table.from_arrays(columns, schema=VARIANT_SCHEMA)
+        self._check_size(seen)
+
+    def _changed(self) -> InputError:
+        return InputError(f"{self._bed}: the file shrank or changed while it was being read")
+
+    def read(self, locators: Ints) -> PackedBlock:
+        offsets = _HEADER_BYTES + locators * self._width
+        size = len(locators) * self._width
+        memory = np.empty(size + _PAGE_BYTES, np.uint8)
+        # AMD Zen 3 copies six times slower when the target is just past the source, modulo a page.
+        start = (int(offsets[0]) + _PAGE_BYTES // 2 - memory.ctypes.data) % _PAGE_BYTES if size else 0
+        rows = memory[start : start + size].reshape(len(locators), self._width)
+        runs = [*np.flatnonzero(np.diff(locators, prepend=-2) != 1).tolist(), len(locators)]
+        with self._bed.open("rb") as bed:
+            if len(runs) == 2 and size > 2**20 and hasattr(os, "posix_fadvise"):
+                # The disk fetches a later block while this one is computed.
+                os.posix_fadvise(bed.fileno(), offsets[0] + 2 * size, size, os.POSIX_FADV_WILLNEED)
+            for first, end in pairwise(runs):
+                bed.seek(offsets[first])
+                if bed.readinto(rows[first:end].data) != (end - first) * self._width:
+                    raise self._changed()
+        return PackedBlock(rows, len(self.samples))
+
+    def read_dosages(self, locators: Ints) -> DosageBlock:
+        from bed_reader import open_bed  # It imports scipy.sparse, which the packed kernel does without.
+
+        try:
+            with open_bed(self._bed, len(self.samples), self._count, num_threads=1) as bed:
+                return DosageBlock(bed.read(np.s_[:, locators], dtype="float64", order="F", num_threads=1).T)
+        except ValueError:
+            raise self._changed() from None

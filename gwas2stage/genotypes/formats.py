@@ -1,0 +1,98 @@
+"""The genotype options to one source."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from gwas2stage.arrays import Ints, to_arrow, to_numpy
+from gwas2stage.errors import InputError
+from gwas2stage.genotypes.bed import BedSource
+from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source
+from gwas2stage.options.study import GenotypeOptions, Region
+from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
+
+MAX_FILES = 2048
+_FILE_SHIFT = 52  # A joined locator holds the file's number above the file's own locator.
+
+
+def _shared_samples(sources: Sequence[Source]) -> SampleIds:
+    first = sources[0].samples
+    sex = first.sex
+    for other in (source.samples for source in sources[1:]):
+        if not other.individual.equals(first.individual) or (
+            other.family != first.family and len(first.individual.unique()) < len(first)
+        ):
+            raise InputError(
+                f"{other.source} and {first.source} do not list the same samples in the same order:"
+                " run them separately, or align them with plink2 --keep and --indiv-sort"
+            )
+        known = other.sex != UNKNOWN_SEX
+        if (differ := np.flatnonzero(known & (sex != UNKNOWN_SEX) & (sex != other.sex))).size:
+            sample = first.individual[differ[0]].as_py()
+            raise InputError(f"{other.source}: the sex of sample {sample!r} differs from an earlier file's")
+        sex = np.where(known, other.sex, sex)
+    return replace(first, sex=sex)
+
+
+class _Joined(Source):
+    """Files of the same samples, one after another."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
+        self.samples = _shared_samples(sources)
+        self.files = [path for source in sources for path in source.files]
+        self.has_dosages = any(source.has_dosages for source in sources)
+        self.has_packed = all(source.has_packed for source in sources)
+        if len({source.files[0].resolve() for source in sources}) < len(sources):
+            raise InputError("the same genotype file is given twice")
+
+    def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
+        for number, source in enumerate(self._sources):
+            for table in source.variants(regions):
+                locators = to_arrow(to_numpy(table["locator"]) + (number << _FILE_SHIFT))
+                yield table.set_column(table.column_names.index("locator"), "locator", locators)
+
+    def _by_file(self, locators: Ints) -> Iterator[tuple[Source, Ints]]:
+        for part in np.split(locators, np.flatnonzero(np.diff(locators >> _FILE_SHIFT)) + 1):
+            yield self._sources[part[0] >> _FILE_SHIFT], part & (1 << _FILE_SHIFT) - 1
+
+    def read(self, locators: Ints) -> Block:
+        if not self.has_packed:
+            return self.read_dosages(locators)
+        blocks = [source.read(part) for source, part in self._by_file(locators)]
+        rows = [block.rows for block in blocks if isinstance(block, PackedBlock)]
+        return blocks[0] if len(blocks) == 1 else PackedBlock(np.concatenate(rows), len(self.samples))
+
+    def read_dosages(self, locators: Ints) -> DosageBlock:
+        values = [source.read_dosages(part).values for source, part in self._by_file(locators)]
+        return DosageBlock(values[0] if len(values) == 1 else np.concatenate(values))
+
+
+def _openers(options: GenotypeOptions, threads: int) -> list[Callable[[], Source]]:
+    if options.pfile:
+        from gwas2stage.genotypes.pgen import PgenSource
+
+        return [partial(PgenSource, prefix, threads) for prefix in options.pfile]
+    if options.bgen:
+        from gwas2stage.genotypes.bgen import BgenSource
+
+        return [partial(BgenSource, path, options.sample, options.bgen_ref, threads) for path in options.bgen]
+    if options.vcf:
+        from gwas2stage.genotypes.vcf import VcfSource
+
+        return [partial(VcfSource, path, threads) for path in options.vcf]
+    return [partial(BedSource, prefix) for prefix in options.bfile]
+
+
+@contextmanager
+def open_genotypes(options: GenotypeOptions, threads: int = 1) -> Iterator[Source]:
+    openers = _openers(options, threads)
+    if len(openers) > MAX_FILES:
+        raise InputError(f"{len(openers):,} genotype files are past the limit of {MAX_FILES:,}")
+    with ExitStack() as stack:
+        sources = [stack.enter_context(closing(opener())) for opener in openers]
+        yield sources[0] if len(sources) == 1 else _Joined(sources)

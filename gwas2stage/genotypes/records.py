@@ -1,0 +1,113 @@
+"""Whitespace-delimited records, such as BIM and FAM lines, streamed as Arrow columns."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from gwas2stage.arrays import Ints, to_arrow, to_numpy
+from gwas2stage.errors import InputError
+from gwas2stage.options.study import MAX_POSITION
+
+MAX_LINE_BYTES = 2**26  # Room for a structural variant's spelt-out allele.
+_READ_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Records:
+    """Some non-blank lines of a file."""
+
+    path: Path
+    lines: Ints  # Their numbers, from 1.
+    widths: Ints  # Their field counts.
+    _pieces: pa.Array  # Fields, alternating with the gaps between them.
+    _firsts: Ints  # The piece that starts each line.
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def error(self, row: int, cause: str) -> InputError:
+        return InputError(f"{self.path}, line {self.lines[row]}: {cause}")
+
+    def take(self, rows: Ints | slice) -> "Records":
+        return Records(self.path, self.lines[rows], self.widths[rows], self._pieces, self._firsts[rows])
+
+    def column(self, index: int) -> pa.Array:
+        """A field that every line has, as text."""
+        return self._pieces.take(to_arrow(self._firsts + 2 * index))
+
+    def positions(self, index: int) -> pa.Array:
+        """A field as whole numbers, which R may have written as 1e+05."""
+        text = self.column(index)
+        values = _whole_numbers(text)
+        if values is not None:
+            return to_arrow(values)
+        low, high = 0, len(text)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if _whole_numbers(text[low:middle]) is None else (middle, high)
+        raise self.error(low, f"the position {text[low].as_py()[:40]!r} is not a whole number")
+
+
+def _whole_numbers(text: pa.Array) -> Ints | None:
+    try:
+        values = to_numpy(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    return (
+        values.astype(np.int64) if ((abs(values) < MAX_POSITION) & (values == values.round())).all() else None
+    )
+
+
+def _split(path: Path, text: bytes, lines_before: int) -> tuple[Records, int]:
+    """The records of `text`, which ends with a newline, and its count of lines."""
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        line = lines_before + text.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text: save the file as UTF-8") from None
+    data = np.frombuffer(text, np.uint8)
+    edges = np.flatnonzero(np.diff(data > ord(" "), prepend=False)).astype(np.int32)
+    newlines = np.flatnonzero(data == ord("\n")).astype(np.int32)
+    ends = _line_ends(edges, newlines)
+    widths = np.diff(ends, prepend=0) // 2
+    rows = np.flatnonzero(widths)
+    firsts = ends[rows] - 2 * widths[rows]
+    comments = data[edges[firsts]] == ord("#")
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
+    pieces = pa.Array.from_buffers(pa.string(), max(len(edges) - 1, 0), buffers)
+    records = Records(path, lines_before + rows + 1, widths[rows], pieces, firsts)
+    return records.take(np.flatnonzero(~comments)) if comments.any() else records, len(newlines)
+
+
+def _line_ends(edges: Ints, newlines: Ints) -> Ints:
+    """How many edges come before the end of each line."""
+    step, rest = divmod(len(edges), len(newlines))
+    if (
+        step and not rest and np.array_equal(edges[step - 1 :: step], newlines)
+    ):  # A tidy file needs no search.
+        return np.arange(step, len(edges) + 1, step)
+    return np.searchsorted(edges, newlines, side="right")
+
+
+def read_records(path: Path, stream: BinaryIO, least_fields: int) -> Iterator[Records]:
+    """The lines of `stream` that are neither blank nor start with #. All have as many fields as the first."""
+    lines_before, width = 0, None
+    while text := stream.read(_READ_BYTES):
+        rest = stream.readline(MAX_LINE_BYTES)
+        if len(rest) == MAX_LINE_BYTES:
+            line = lines_before + text.count(b"\n") + 1
+            raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
+        text = (text + rest).removeprefix(codecs.BOM_UTF8).removesuffix(b"\n") + b"\n"
+        records, lines = _split(path, text, lines_before)
+        lines_before += lines
+        if not len(records):
+            continue
+        width = width or max(records.widths[0], least_fields)
+        if (odd := np.flatnonzero(records.widths != width)).size:
+            raise records.error(odd[0], f"{records.widths[odd[0]]} fields where {width} are expected")
+        yield records
