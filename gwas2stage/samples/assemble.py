@@ -17,7 +17,7 @@ from gwas2stage.samples.covariates import read_covariate, refuse_numbered_labels
 from gwas2stage.samples.ids import SampleIds
 from gwas2stage.samples.keyed import SampleTable
 from gwas2stage.samples.lists import filter_samples
-from gwas2stage.samples.matching import find_samples
+from gwas2stage.samples.matching import refuse_duplicates
 from gwas2stage.samples.roles import Roles, assign_roles, refuse_wide_design
 from gwas2stage.samples.tables import listing
 from gwas2stage.samples.text import shown
@@ -43,7 +43,7 @@ class _Ledger:
         if count := int((samples & self.kept).sum()):
             self.kept &= ~samples
             self.dropped.append({"reason": reason, "samples": count})
-            log.info(f"Dropped {count:,} samples: {reason}")
+            log.info(f"Dropped {count:,}: {reason}")
         if not self.kept.any():
             reasons = "; ".join(f"{entry['samples']:,} {entry['reason']}" for entry in self.dropped[-5:])
             raise InputError(f"no samples are left: {reasons}")
@@ -157,7 +157,7 @@ def assemble_cohort(
     if roles.pheno:
         traits = columns.traits(roles.pheno)
     else:
-        find_samples(ids, ids)  # Refuses duplicates, as matching a table does.
+        refuse_duplicates(ids)
         traits = {FAM_TRAIT: fam_trait(ids, model.minus_nine)}
     covariates = columns.covariates(roles.covar) if roles.covar else {}
     groups = columns.groups(covariates)

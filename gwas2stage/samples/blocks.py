@@ -3,6 +3,7 @@
 It gives up on anything doubtful. Reading row by row then gives the answer, or names the line at fault.
 """
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -10,44 +11,65 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gwas2stage.arrays import to_numpy
-from gwas2stage.samples.cells import MISSING_SPELLINGS
+from gwas2stage.samples.cells import MISSING_SPELLINGS, are_filled
 from gwas2stage.samples.limits import MAX_LINE_LENGTH
 from gwas2stage.samples.text import BLANKS, TextFile
 
-_BLOCK_BYTES = 2**21
+_UNEVEN_GAPS = (b"  ", b"\t", b"\n ", b" \n", b" \r")
 
 
 def _single_spaced(block: bytes) -> bytes:
     """Aligned columns, with one space between cells and none at the ends of lines."""
-    data = np.frombuffer(b"\n" + block.replace(b"\t", b" ").replace(b"\r\n", b"\n") + b"\n", np.uint8)
-    gap = (data == ord(" ")) | (data == ord("\n"))
-    data = data[1:][(data[1:] != ord(" ")) | ~gap[:-1]]
+    data = np.frombuffer(b"\n" + block.replace(b"\t", b" ").replace(b"\r", b"\n") + b"\n", np.uint8)
+    space, newline = data == ord(" "), data == ord("\n")
+    if (needless := space[1:] & (space | newline)[:-1]).any():
+        data = data[1:][~needless]
     return data.tobytes().replace(b" \n", b"\n")
 
 
-def _parse(block: bytes, delimiter: str, width: int, types: dict[str, pa.DataType]) -> pa.Table | None:
-    quoted = b'"' in block
-    if delimiter == BLANKS and not quoted:
-        block = _single_spaced(block)
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(block),
+class _Parser:
+    def __init__(
+        self, delimiter: str, width: int, named: int, text: Collection[int], floats: Collection[int]
+    ) -> None:
+        self._delimiter, self._text, self._surplus = delimiter, text, range(named, width)
+        self._blank_rows = re.compile(rf"(?m)^[ \t\r{delimiter}]*(\n|\Z)".encode())
+        types = {str(at): pa.string() for at in (*text, *self._surplus)}
+        types |= {str(at): pa.float64() for at in floats}
+        self._options = (
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(block) + 1, column_names=list(map(str, range(width)))
+                use_threads=False, block_size=2 * MAX_LINE_LENGTH, column_names=list(map(str, range(width)))
             ),
             pyarrow.csv.ParseOptions(delimiter=delimiter),
             pyarrow.csv.ConvertOptions(
                 column_types=types, include_columns=list(types), null_values=MISSING_SPELLINGS
             ),
         )
-    except pa.ArrowInvalid:
-        return None
-    if quoted and len(table) != block.strip(b"\r\n").count(b"\n") + 1:  # A quote may have swallowed rows.
-        return None
-    if quoted and delimiter == BLANKS and (b"  " in block or b"\t" in block):
-        return None
-    return table
+
+    def without_blank_rows(self, block: bytes) -> bytes:
+        return self._blank_rows.sub(b"", block)
+
+    def parse(self, block: bytes) -> pa.Table | None:
+        quoted = b'"' in block
+        if self._delimiter == BLANKS and not quoted:
+            block = _single_spaced(block)
+        elif self._delimiter == BLANKS and any(gap in b"\n" + block + b"\n" for gap in _UNEVEN_GAPS):
+            return None
+        try:
+            table = pyarrow.csv.read_csv(pa.BufferReader(block), *self._options)
+        except pa.ArrowInvalid:
+            return None
+        if quoted and len(table) != block.strip(b"\r\n").count(b"\n") + 1:  # A quote may have swallowed rows.
+            return None
+        columns, filled = table.columns, np.zeros(len(table), bool)
+        for index, at in enumerate((*self._text, *self._surplus)):
+            columns[index] = cells = pc.utf8_trim_whitespace(columns[index])
+            has_text = are_filled(cells)
+            if at in self._surplus and has_text.any():
+                return None
+            if quoted and pc.any(pc.match_substring_regex(cells, '^"|\n')).as_py():
+                return None
+            filled |= has_text
+        return pa.Table.from_arrays(columns, schema=table.schema) if filled.all() else None
 
 
 def read_regular(
@@ -55,36 +77,22 @@ def read_regular(
     delimiter: str,
     first_line: int,
     width: int,
+    named: int,
     text: Collection[int],
-    floats: Collection[int],
-    surplus: Collection[int],
+    floats: Collection[int] = (),
 ) -> dict[int, pa.ChunkedArray] | None:
-    """Columns by position, if every row has `width` cells and the `surplus` ones are empty."""
-    types = {str(at): pa.string() for at in (*text, *surplus)} | {str(at): pa.float64() for at in floats}
-    parts = []
-    with file.binary() as stream:
-        if any(
-            b"\r" in stream.readline(MAX_LINE_LENGTH).removesuffix(b"\r\n") for _ in range(first_line - 1)
-        ):
+    """Columns by position, if every row has `width` cells and those past the first `named` are empty."""
+    parser, parts = _Parser(delimiter, width, named, text, floats), []
+    for block in file.blocks(first_line):
+        if block is None:
             return None
-        while block := stream.read(_BLOCK_BYTES) + stream.readline(MAX_LINE_LENGTH - _BLOCK_BYTES):
-            if block.isspace():
-                continue
-            doubtful = len(block) >= MAX_LINE_LENGTH or b"\0" in block
-            if doubtful or (part := _parse(block, delimiter, width, types)) is None:
-                return None
-            parts.append(part)
+        part = parser.parse(block)
+        if part is None and not (block := parser.without_blank_rows(block)):
+            continue
+        if part is None and (part := parser.parse(block)) is None:
+            return None
+        parts.append(part)
     if not parts:
         return None
     table = pa.concat_tables(parts)
-    columns = {at: table[str(at)] for at in floats}
-    filled = np.zeros(len(table), bool)
-    for at in (*text, *surplus):
-        column = pc.utf8_trim_whitespace(table[str(at)])
-        lengths = to_numpy(pc.binary_length(column))
-        if pc.any(pc.starts_with(column, '"')).as_py() or (at in surplus and lengths.any()):
-            return None
-        filled |= lengths > 0
-        if at in text:
-            columns[at] = column
-    return columns if filled.all() else None
+    return {at: table[str(at)] for at in (*text, *floats)}

@@ -1,11 +1,13 @@
 """The samples of a genotype file."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Ints, to_arrow
+from gwas2stage.arrays import Bools, Ints, to_arrow
+from gwas2stage.samples.cells import repeats
 
 UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2
 
@@ -20,6 +22,10 @@ class SampleIds:
 
     def __len__(self) -> int:
         return len(self.individual)
+
+    @cached_property
+    def repeated_iids(self) -> Bools:
+        return repeats(self.individual)
 
     def take(self, rows: Ints) -> "SampleIds":
         chosen = to_arrow(rows)

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gwas2stage.arrays import to_numpy
 from gwas2stage.errors import InputError
+from gwas2stage.samples.cells import are_filled
 from gwas2stage.samples.columns import Column
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.matching import match_samples
@@ -21,7 +20,7 @@ _PEDIGREE = ({"PAT", "MAT"}, {"PID", "MID"}, {"SID"}, {"IID"}, {"__INDEX_LEVEL_0
 
 def table_ids(table: Table, columns: Mapping[int, pa.ChunkedArray], iid: int, fid: int | None) -> SampleIds:
     individual = columns[iid].combine_chunks()
-    if (empty := to_numpy(pc.binary_length(individual)) == 0).any():
+    if (empty := ~are_filled(individual)).any():
         raise InputError(f"{table.where(int(empty.argmax()))}: the sample ID is empty")
     return unsexed(str(table.path), None if fid is None else columns[fid].combine_chunks(), individual)
 
@@ -37,6 +36,9 @@ class SampleTable:
         self._iid, self._fid = iid, None if fid == iid else fid
         self._columns: dict[int, pa.ChunkedArray] = {}
 
+    def is_id(self, name: str) -> bool:
+        return any(at is not None and name == self.table.names[at] for at in (self._iid, self._fid))
+
     def _data_positions(self) -> Iterator[int]:
         names = self.table.names
         present = {name.upper() for name in names}
@@ -51,7 +53,7 @@ class SampleTable:
         names, positions = self.table.names, list(self._data_positions())
         if unnamed := [position for position in positions if not names[position]]:
             for position, cells in self.table.read([self._iid, *unnamed]).items():
-                if position != self._iid and to_numpy(pc.binary_length(cells)).any():
+                if position != self._iid and are_filled(cells).any():
                     raise InputError(f"{self.table.path}: column {position + 1} has values and no name")
         return [names[position] for position in positions if names[position]]
 
@@ -61,6 +63,8 @@ class SampleTable:
         positions = [[self.table.position(name) for name in names] for names in (text, numbers)]
         self._columns = self.table.read({*keys, *positions[0]}, positions[1])
         own = table_ids(self.table, self._columns, self._iid, self._fid)
+        if not len(own):
+            raise InputError(f"{self.table.path} has a header and no rows")
         self.size = len(own)
         self.rows = match_samples(ids, own, self.table.where)
 

@@ -13,26 +13,33 @@ from gwas2stage.arrays import Bools, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.options.study import SampleOptions
 from gwas2stage.progress import log
+from gwas2stage.samples.blocks import read_regular
+from gwas2stage.samples.cells import are_filled, rows_in
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.keyed import table_ids
-from gwas2stage.samples.limits import MAX_LINE_LENGTH
-from gwas2stage.samples.matching import find_samples, no_overlap
+from gwas2stage.samples.matching import find_samples, no_overlap, warn_of_near_misses
 from gwas2stage.samples.tables import NoHeaderError, open_table
 from gwas2stage.samples.text import BLANKS, Row, TextFile
 
-_BLOCK_BYTES = 2**22
 _FIRST_DELIMITER = re.compile(r' *(?:"[^"]*"|[^\s,;"]*) *([,;])')
-# A comma before an allele is part of an ID such as 1:100:A:C,G.
-_COMMA_BETWEEN_WORDS = re.compile(rb",(?![ACGT*]+(?![^\s,:_\"]))")
+# 1:100:A:C,G and rs1;rs2 are single IDs.
+_MARK_BETWEEN_WORDS = re.compile(
+    rb'(?<![ACGT*]),|,(?![ACGT*]+(?![^\s,:_"]))|;(?=[-0-9.,eE]{0,30}(?:[\s;"]|\Z))|(?<=");'
+)
 
 
-def _rows(file: TextFile) -> Iterator[Row]:
-    head = [line.strip() for _, line in islice(file.lines(), 100) if line.strip() and line[0] != "#"]
+def _delimiter(file: TextFile) -> str:
+    head = [line.rstrip() for _, line in islice(file.lines(), 100) if line.strip() and line[0] != "#"]
+    head = [line for line in head if line.strip(",;")]
+    tabbed = [line for line in head if "\t" in line.lstrip()]
+    if tabbed:
+        spaced = sum("\t" not in line and " " in line.lstrip() for line in head)
+        return BLANKS if spaced or any(line[0] == "\t" for line in head) else "\t"
     marks = [found[1] for line in head if (found := _FIRST_DELIMITER.match(line))]
-    if any("\t" in line for line in head):
-        delimiter = "\t" if all("\t" in line or " " not in line for line in head) else BLANKS
-    else:
-        delimiter = marks[0] if 2 * len(marks) > len(head) else BLANKS
+    return marks[-1] if marks and 2 * len(marks) >= len(head) else BLANKS
+
+
+def _rows(file: TextFile, delimiter: str) -> Iterator[Row]:
     for number, cells in file.rows(delimiter, ragged=True):
         while not cells[-1]:
             cells.pop()
@@ -41,78 +48,101 @@ def _rows(file: TextFile) -> Iterator[Row]:
 
 def read_rows(path: Path) -> Iterator[Row]:
     """The line number and cells of each line that is not blank. Rows may differ in length."""
-    return _rows(TextFile(path))
+    file = TextFile(path)
+    return _rows(file, _delimiter(file))
 
 
 def _words(block: bytes) -> pa.Array:
-    if b"," in block:
-        block = _COMMA_BETWEEN_WORDS.sub(b" ", block)
+    if b"," in block or b";" in block:
+        block = _MARK_BETWEEN_WORDS.sub(b" ", block)
     offsets = pa.py_buffer(np.array([0, len(block)], np.int32))
     text = pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(block)])
     text.validate(full=True)
     split = pc.ascii_split_whitespace if block.isascii() else pc.utf8_split_whitespace
-    words = pc.utf8_trim(split(text).flatten(), "\"';\ufeff")
-    return words.filter(to_arrow(to_numpy(pc.binary_length(words)) > 0))
+    words = pc.ascii_trim(split(text).flatten(), "\"';")
+    return words.filter(to_arrow(are_filled(words)))
 
 
 def read_words(path: Path) -> pa.Array:
     """Variant IDs, apart by white space or commas, in the file's order."""
     file, parts = TextFile(path), [texts([])]
-    next(file.lines(), None)  # Refuses what is not text.
-    with file.binary() as stream:
-        while block := stream.read(_BLOCK_BYTES) + stream.readline(MAX_LINE_LENGTH - _BLOCK_BYTES):
-            if len(block) >= MAX_LINE_LENGTH or b"\0" in block:
-                break
-            try:
-                parts.append(_words(block))
-            except pa.ArrowInvalid:
-                break
-        else:
-            return pa.concat_arrays(parts)
+    for block in file.blocks():
+        if block is None:
+            break
+        try:
+            parts.append(_words(block))
+        except pa.ArrowInvalid:
+            break
+    else:
+        return pa.concat_arrays(parts)
     return pa.concat_arrays([texts([]), *(_words(line.encode()) for _, line in file.lines())])
 
 
-def _lists(path: Path) -> list[SampleIds]:
-    """Those with a FID, and those without: as in PLINK 2, each line of a bare list may be of either kind."""
+def _first_two_columns(file: TextFile, ids: SampleIds) -> list[pa.Array]:
+    delimiter = _delimiter(file)
+    known = [cells for cells in (ids.family, ids.individual) if cells is not None]
+    if delimiter == "\t" and not any(pc.any(pc.match_substring(cells, " ")).as_py() for cells in known):
+        delimiter = BLANKS  # PLINK lets tabs and spaces mix.
+    line, cells = next(file.rows(delimiter, ragged=True), (1, []))
+    if cells and (
+        columns := read_regular(file, delimiter, line, len(cells), len(cells), [0, 1][: len(cells)])
+    ):
+        first = columns[0].combine_chunks()
+        return [first, columns[1].combine_chunks() if 1 in columns else pa.repeat(texts([""])[0], len(first))]
+    rows = [[*cells, ""][:2] for _, cells in _rows(file, delimiter)]
+    return [texts(row[column] for row in rows) for column in (0, 1)]
+
+
+def _bare_lists(file: TextFile, ids: SampleIds) -> list[SampleIds]:
+    """Those with a FID, and those without: as in PLINK 2, each line may be of either kind."""
+    first, second = _first_two_columns(file, ids)
+    used, paired = ~to_numpy(pc.starts_with(first, "#")), are_filled(second)
+    pairs = unsexed(str(file.path), first, second).take(np.flatnonzero(used & paired))
+    singles = unsexed(str(file.path), None, first.filter(to_arrow(used & ~paired)))
+    if len(pairs) and _starts_with_iids(pairs, ids):
+        raise InputError(
+            f"{file.path}: its lines start with an IID where FID IID is expected: "
+            "put one sample on a line, and add a header if there are other columns"
+        )
+    return [entries for entries in (singles, pairs) if len(entries)]
+
+
+def _starts_with_iids(pairs: SampleIds, ids: SampleIds) -> bool:
+    """As a list of IIDs with a reason beside each does, or several IIDs on a line."""
+    doubtful = to_numpy(pc.not_equal(pairs.family, pairs.individual))
+    if doubtful.any():
+        doubtful = doubtful & (rows_in(pairs.family, ids.individual) >= 0)
+    if doubtful.any() and ids.family is not None and not ids.family.equals(ids.individual):
+        doubtful = doubtful & (rows_in(pairs.family, ids.family) < 0)
+    if not doubtful.any():
+        return False
+    return bool(doubtful.mean() > 0.5 or (rows_in(pairs.individual, ids.individual) < 0).all())
+
+
+def _lists(path: Path, ids: SampleIds) -> list[SampleIds]:
     file = TextFile(path)
     try:
         table = open_table(file, ["IID"])
     except NoHeaderError:
-        rows = [cells[:2] for _, cells in _rows(file) if not cells[0].startswith("#")]
-        pairs, singles = [row for row in rows if len(row) == 2], [row[0] for row in rows if len(row) == 1]
-        lists = [
-            unsexed(str(path), texts(row[0] for row in pairs), texts(row[1] for row in pairs)),
-            unsexed(str(path), None, texts(singles)),
-        ]
-        return [entries for entries in lists if len(entries)]
+        return _bare_lists(file, ids)
     iid, fid = table.find("IID"), table.find("FID")
     assert iid is not None
     return [table_ids(table, table.read([iid] if fid is None else [iid, fid]), iid, fid)]
 
 
 def _listed(ids: SampleIds, path: Path, must_overlap: bool) -> Bools:
-    lists, listed = _lists(path), np.zeros(len(ids), bool)
+    lists, listed = _lists(path, ids), np.zeros(len(ids), bool)
     for entries in lists:
-        found = find_samples(ids, entries, listed=True) >= 0
-        if entries.family is not None and not found.any() and _are_iids(entries, ids):
-            raise InputError(
-                f"{path}: its first column has IIDs and its second does not: add a header naming IID"
-            )
-        listed |= found
-    log.info(f"{path} lists {sum(map(len, lists)):,} samples, {listed.sum():,} of them with genotypes")
+        rows = find_samples(ids, entries, listed=True)
+        warn_of_near_misses(ids, entries, rows)
+        listed |= rows >= 0
+    log.info(f"{path}: {sum(map(len, lists)):,} listed, {listed.sum():,} of them with genotypes")
     if not listed.any():
-        cause = no_overlap(ids, lists[0]) if lists else f"{path} lists no samples"
+        cause = no_overlap(ids, lists[-1]) if any(lists) else f"{path} lists no samples"
         if must_overlap:
             raise InputError(cause)
         log.warning(cause)
     return listed
-
-
-def _are_iids(entries: SampleIds, ids: SampleIds) -> bool:
-    first, second = (
-        pc.any(pc.is_in(cells, ids.individual)).as_py() for cells in (entries.family, entries.individual)
-    )
-    return bool(first and not second)
 
 
 def filter_samples(ids: SampleIds, filters: SampleOptions) -> dict[str, Bools]:

@@ -1,6 +1,7 @@
 """Finding the samples of one file in another."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -8,19 +9,12 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, Ints, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
+from gwas2stage.progress import log
+from gwas2stage.samples.cells import repeats, rows_in, where_matches
 from gwas2stage.samples.ids import SampleIds
 from gwas2stage.samples.text import shown
 
 Where = Callable[[int], str]
-
-
-def _rows_in(keys: pa.Array, others: pa.Array) -> Ints:
-    return to_numpy(pc.index_in(keys, others), -1).astype(np.intp)
-
-
-def _repeats(keys: pa.Array) -> Bools:
-    """Where a key has been seen before."""
-    return _rows_in(keys, keys) != np.arange(len(keys))
 
 
 def _pairs(ids: SampleIds) -> pa.Array:
@@ -33,52 +27,92 @@ def _label(ids: SampleIds, row: int) -> str:
     return shown(_pairs(ids.take(np.array([row])))[0].as_py().replace("\t", " "))
 
 
-def examples(ids: SampleIds) -> str:
-    return ", ".join(_label(ids, row) for row in range(min(3, len(ids)))) or "no samples"
+def _examples(ids: SampleIds) -> str:
+    return ", ".join(_label(ids, row) for row in range(min(3, len(ids)))) or "none"
 
 
 def no_overlap(ids: SampleIds, other: SampleIds) -> str:
     return (
         f"no sample of {other.source} is in {ids.source}: "
-        f"the first has IDs such as {examples(other)}, and the second {examples(ids)}"
+        f"the first has IDs such as {_examples(other)}, and the second {_examples(ids)}"
     )
 
 
-def _refuse_duplicates(ids: SampleIds, where: Where | None) -> None:
-    if (repeats := _repeats(_pairs(ids))).any():
-        row = int(repeats.argmax())
+def refuse_duplicates(ids: SampleIds, where: Where | None = None) -> None:
+    if ids.repeated_iids.any() and (again := repeats(_pairs(ids))).any():
+        row = int(again.argmax())
         place = where(row) if where else ids.source
         raise InputError(f"{place}: duplicate sample ID {_label(ids, row)}: each sample may appear once")
 
 
-def _refuse_ambiguous(repeating: SampleIds, repeats: Bools, other: SampleIds) -> None:
-    repeated = repeating.individual.filter(to_arrow(repeats))
-    if (shared := _rows_in(repeated, other.individual) >= 0).any():
+def has_families(ids: SampleIds) -> bool:
+    """Whether FID says anything. Files without families fill it with 0 or with the IID."""
+    if ids.family is None or ids.family.equals(ids.individual):
+        return False
+    return bool((rows_in(ids.family, texts(["0", ""])) < 0).any())
+
+
+def _refuse_ambiguous(repeating: SampleIds, repeated: Bools, other: SampleIds, wanted: pa.Array) -> None:
+    iids = repeating.individual.filter(to_arrow(repeated))
+    if len(iids) and (shared := rows_in(iids, wanted) >= 0).any():
         raise InputError(
-            f"IID {shown(repeated[int(shared.argmax())].as_py())} is ambiguous: several families of "
-            f"{repeating.source} have it, and {other.source} has no FID column to choose by"
+            f"IID {shown(iids[int(shared.argmax())].as_py())} is ambiguous: several families of "
+            f"{repeating.source} have it, and {other.source} has no FID to choose by"
         )
+
+
+def _unused(rows: Ints, count: int) -> Bools:
+    return np.bincount(rows[rows >= 0], minlength=count) == 0
 
 
 def find_samples(ids: SampleIds, other: SampleIds, where: Where | None = None, listed: bool = False) -> Ints:
     """As `match_samples`, but none need match. A file that is only `listed` may name a sample twice."""
-    mine = _repeats(ids.individual)
-    if not mine.any() and ids.individual.equals(other.individual):
+    if not ids.repeated_iids.any() and ids.individual.equals(other.individual):
         return np.arange(len(ids))
-    theirs = _repeats(other.individual)
-    if mine.any():
-        _refuse_duplicates(ids, None)
-    if theirs.any() and listed:
-        theirs = theirs & ~_repeats(_pairs(other))
-    elif theirs.any():
-        _refuse_duplicates(other, where)
-    if mine.any() or theirs.any():
+    refuse_duplicates(ids)
+    if not listed:
+        refuse_duplicates(other, where)
+    mine, theirs = ids.repeated_iids, other.repeated_iids
+    if not (mine.any() or theirs.any()):
+        return rows_in(ids.individual, other.individual)
+
+    rows, copies = np.full(len(ids), -1), repeats(_pairs(other))
+    theirs = theirs & ~copies
+    if ids.family is not None and other.family is not None and (mine.any() or theirs.any()):
+        rows = rows_in(_pairs(ids), _pairs(other))
         # IIDs that repeat count within a family, so even one that happens to be unique needs its FID.
-        if ids.family is not None and other.family is not None:
-            return _rows_in(_pairs(ids), _pairs(other))
-        _refuse_ambiguous(ids, mine, other)
-        _refuse_ambiguous(other, theirs, ids)
-    return _rows_in(ids.individual, other.individual)
+        if has_families(ids) and has_families(other):
+            return rows
+    my_rest, their_rest = np.flatnonzero(rows < 0), np.flatnonzero(_unused(rows, len(other)) & ~copies)
+    my_iids, their_iids = ids.take(my_rest).individual, other.take(their_rest).individual
+    _refuse_ambiguous(ids, mine, other, their_iids)
+    _refuse_ambiguous(other, theirs, ids, my_iids)
+    rows[my_rest] = np.append(their_rest, -1)[rows_in(my_iids, their_iids)]
+    return rows
+
+
+def _loosely(iids: pa.Array) -> pa.Array:
+    """Without what spreadsheets and R do to IDs: 007 to 7, 7 to 7.0, 100000 to 1e+05."""
+    iids = pc.utf8_lower(pc.utf8_normalize(iids, "NFKD"))
+    reals = to_arrow(where_matches(iids, r"^[0-9.]+(\.0|e\+[0-9]+)$"))
+    with suppress(pa.ArrowInvalid):
+        whole = iids.filter(reals).cast(pa.float64()).cast(pa.int64()).cast(pa.string())
+        iids = pc.replace_with_mask(iids, reals, whole)
+    return pc.utf8_ltrim(iids, "0")
+
+
+def warn_of_near_misses(ids: SampleIds, other: SampleIds, rows: Ints) -> None:
+    if rows.min(initial=0) >= 0 or not (unused := _unused(rows, len(other))).any():
+        return
+    mine, theirs = ids.take(np.flatnonzero(rows < 0)), other.take(np.flatnonzero(unused))
+    near = rows_in(_loosely(mine.individual), _loosely(theirs.individual))
+    respelt = np.flatnonzero(near >= 0)
+    same = pc.equal(mine.take(respelt).individual, theirs.take(near[respelt]).individual)
+    if len(respelt := respelt[~to_numpy(same)]):
+        log.warning(
+            f"IDs are matched as text, and {len(respelt):,} in {ids.source} miss those of {other.source} "
+            f"only by spelling, such as {_label(mine, respelt[0])} and {_label(theirs, near[respelt[0]])}"
+        )
 
 
 def match_samples(ids: SampleIds, other: SampleIds, where: Where | None = None) -> Ints:
@@ -89,4 +123,5 @@ def match_samples(ids: SampleIds, other: SampleIds, where: Where | None = None) 
     rows = find_samples(ids, other, where)
     if not (rows >= 0).any():
         raise InputError(no_overlap(ids, other))
+    warn_of_near_misses(ids, other, rows)
     return rows

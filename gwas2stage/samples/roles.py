@@ -64,8 +64,10 @@ def _defaults(table: SampleTable, role: str, left_out: set[str]) -> list[str]:
     if not names:
         raise InputError(f"{table.table.path} has sample IDs and no {role}")
     chosen = [name for name in names if name not in left_out]
-    unused = set(table.table.names).difference(chosen, [""])
-    log.info(f"Columns of {table.table.path} that are not {role}: {', '.join(sorted(unused))}")
+    if unused := sorted(
+        name for name in set(table.table.names).difference(chosen, [""]) if not table.is_id(name)
+    ):
+        log.info(f"{table.table.path}: not used as {role}: {', '.join(unused)}")
     return chosen
 
 

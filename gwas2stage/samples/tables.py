@@ -20,7 +20,7 @@ from gwas2stage.samples.text import BLANKS, DELIMITERS, Line, Row, TextFile, sho
 
 _HEAD_ROWS = 50
 _HEAD_LINES = 1000
-_ROWS_AT_ONCE = 4096
+_CELLS_AT_ONCE = 500_000
 
 
 class NoHeaderError(InputError):
@@ -34,9 +34,9 @@ def _key(name: str) -> str:
 class Table(ABC):
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self.path = path
-        self.names = tuple(names)  # Empty where a column has no name.
+        self.names = tuple(" ".join(name.splitlines()) for name in names)  # Empty where there is none.
         self._positions: dict[str, list[int]] = {}
-        for position, name in enumerate(names):
+        for position, name in enumerate(self.names):
             self._positions.setdefault(name, []).append(position)
 
     def __contains__(self, name: str) -> bool:
@@ -94,7 +94,7 @@ class _ParquetTable(Table):
         with self._file.binary() as stream:
             try:
                 yield self._open(stream, pre_buffer=False)
-            except (pa.ArrowException, OSError, ValueError) as error:
+            except (pa.ArrowException, OSError, ValueError, KeyError) as error:
                 cause = " ".join(str(error).split())
                 raise InputError(f"{self.path}: cannot be read as Parquet: {cause}") from None
 
@@ -102,7 +102,8 @@ class _ParquetTable(Table):
         columns = {}
         with self._opened() as parquet:
             for position in {*text, *numbers}:
-                column = parquet.read([self._stored_names[position]], use_threads=False).column(0)
+                name = self._stored_names[position]
+                column = parquet.read([name], use_threads=False).column(name)
                 if pa.types.is_nested(column.type):
                     raise InputError(
                         f"{self.path}: column {shown(self.names[position])} holds lists or records"
@@ -127,19 +128,19 @@ class _ParquetTable(Table):
 
 class _TextTable(Table):
     def __init__(self, file: TextFile, delimiter: str, header_line: int) -> None:
-        self._file, self._delimiter, self._header_line = file, delimiter, header_line
+        self._file, self.delimiter, self.header_line = file, delimiter, header_line
         (_, names), *self._head = islice(file.rows(delimiter, header_line), _HEAD_ROWS + 1)
         names[0] = names[0].removeprefix("#").strip()
         if names[0] == "" and delimiter == BLANKS and all(len(row) < len(names) for _, row in self._head):
             del names[0]  # The header starts with "# ".
         if delimiter != "," and _have_row_names(len(names), [cells for _, cells in self._head]):
             names.insert(0, "")
-        while not names[-1]:
+        while names and not names[-1]:
             names.pop()
         super().__init__(file.path, names)
 
     def _rows(self) -> Iterator[Row]:
-        return islice(self._file.rows(self._delimiter, self._header_line), 1, None)
+        return islice(self._file.rows(self.delimiter, self.header_line), 1, None)
 
     def fits(self, cells: list[str]) -> bool:
         return len(cells) >= len(self.names) and not any(cells[len(self.names) :])
@@ -150,10 +151,8 @@ class _TextTable(Table):
     def _misfit(self, line: int, cells: list[str]) -> InputError:
         if len(cells) < len(self.names):
             advice = "write NA for a missing value, and remove any note below the table"
-        elif self._delimiter == ",":
-            advice = (
-                "name every column, quote text that has commas, and use decimal points, not decimal commas"
-            )
+        elif self.delimiter == ",":
+            advice = "name every column, quote text that has commas, and use no decimal commas"
         else:
             advice = "name every column, and quote text that holds the delimiter"
         return self._file.fault(line, f"{len(cells)} cells where the header has {len(self.names)}: {advice}")
@@ -168,7 +167,7 @@ class _TextTable(Table):
                 yield [cells[position] for position in positions]
 
         rows = chosen_cells()
-        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+        while batch := list(islice(rows, _CELLS_AT_ONCE // len(positions) + 1)):
             for chunk, cells in zip(chunks, zip(*batch, strict=True), strict=True):
                 chunk.append(texts(cells))
         return {at: pa.chunked_array(chunk, pa.string()) for at, chunk in zip(positions, chunks, strict=True)}
@@ -176,15 +175,14 @@ class _TextTable(Table):
     def read(self, text: Collection[int], numbers: Collection[int] = ()) -> dict[int, pa.ChunkedArray]:
         wanted = {*text, *numbers}
         if not self._head:
-            raise InputError(f"{self.path} has a header and no rows")
+            return self._read_by_row(sorted(wanted))
         first_line, first_cells = self._head[0]
         head = [cells for _, cells in self._head if self.fits(cells)]
         likely = {at for at in wanted.difference(text) if all(is_number_or_missing(row[at]) for row in head)}
-        width = len(self.names) if self._delimiter == BLANKS else max(len(first_cells), len(self.names))
-        surplus = set(range(len(self.names), width))
+        width = len(self.names) if self.delimiter == BLANKS else max(len(first_cells), len(self.names))
         for floats in (likely, set()) if likely else (likely,):
             columns = read_regular(
-                self._file, self._delimiter, first_line, width, wanted - floats, floats, surplus
+                self._file, self.delimiter, first_line, width, len(self.names), wanted - floats, floats
             )
             if columns is not None:
                 return columns
@@ -213,35 +211,53 @@ def _delimiters_naming(line: str, keys: set[str]) -> Iterator[str]:
 
 
 def _is_title(line: str, delimiter: str) -> bool:
-    return line.startswith("#") or not any(
-        re.split(r"\s+" if delimiter == BLANKS else delimiter, line.strip())[1:]
-    )
+    """A comment, or a lone cell. Anything more could be a row of data."""
+    cells = re.split(r"\s+" if delimiter == BLANKS else delimiter, re.sub('"[^"]*"', "text", line.strip()))
+    return line.startswith("#") or not any(cells[1:])
+
+
+def _table_from(file: TextFile, number: int, line: str, keys: Sequence[str]) -> _TextTable | None:
+    """The table that has this line as its header, with the delimiter that suits the first rows."""
+    tables = []
+    for delimiter in _delimiters_naming(line, set(map(_key, keys))):
+        table = _TextTable(file, delimiter, number)
+        if table.find(*keys) is not None:
+            if table.head_fits():
+                return table
+            tables.append(table)
+    return next(iter(tables), None)
 
 
 def _open_text(file: TextFile, keys: Sequence[str], advice: str) -> Table:
     above: list[Line] = []
+    misfits: list[tuple[_TextTable, int]] = []  # Titles that mention a key, or headers over faulty rows.
     for number, line in islice(file.lines(), _HEAD_LINES):
-        delimiters = [] if line.startswith("##") else list(_delimiters_naming(line, set(map(_key, keys))))
-        if delimiters:
-            tables = (_TextTable(file, delimiter, number) for delimiter in delimiters)
-            first = next(tables)
-            table = first if first.head_fits() else next(filter(_TextTable.head_fits, tables), first)
-            if table.head_fits() or not line.startswith("# "):  # Otherwise a comment that mentions a key.
-                if stray := next((at for at, text in above if not _is_title(text, delimiters[0])), None):
-                    raise file.fault(
-                        stray, f"a title or row stands above the header on line {number}: remove it"
-                    )
-                return table
+        table = None if line.startswith("##") else _table_from(file, number, line, keys)
+        if table and table.head_fits():
+            return _below_titles(file, table, above)
+        if table:
+            misfits.append((table, len(above)))
         if line.strip():
             above.append((number, line[:1000]))
-        if sum(not text.startswith("#") for _, text in above) > _HEAD_ROWS:
+        if len(misfits) > 3 or sum(not text.startswith("#") for _, text in above) > _HEAD_ROWS:
             break
+    if misfits:
+        table, count = misfits[0]
+        return _below_titles(file, table, above[:count])
     if not above:
         raise NoHeaderError(f"{file.path} is empty")
     number, line = next((entry for entry in above if not entry[1].startswith("##")), above[0])
-    raise NoHeaderError(
-        f"{file.path}, line {number}: no header with a column {' or '.join(keys)} in {shown(line.strip())}{advice}"
-    )
+    cause = f"no header with a column {' or '.join(keys)} in {shown(line.strip())}"
+    raise NoHeaderError(f"{file.path}, line {number}: {cause}{advice}")
+
+
+def _below_titles(file: TextFile, table: _TextTable, above: list[Line]) -> Table:
+    for number, line in above:
+        if not _is_title(line, table.delimiter):
+            raise file.fault(
+                number, f"a title or row is above the header on line {table.header_line}: remove it"
+            )
+    return table
 
 
 def open_table(source: Path | TextFile, keys: Sequence[str], advice: str = "") -> Table:

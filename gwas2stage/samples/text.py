@@ -1,12 +1,13 @@
 """Text files as lines and rows of cells, however they are delimited, quoted or compressed."""
 
+import codecs
 import csv
 import gzip
 import io
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -20,6 +21,7 @@ DELIMITERS = ("\t", ";", ",", BLANKS)
 Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
+_BLOCK_BYTES = 2**21
 _OTHER_FORMATS = {
     (b"\xff\xfe", b"\xfe\xff"): "UTF-16 text: save it as UTF-8",
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "an Excel workbook or a zip archive: save the sheet as CSV (UTF-8)",
@@ -73,7 +75,8 @@ class TextFile:
         ):
             packed = raw.read(2) == b"\x1f\x8b"
             raw.seek(0)
-            yield cast(BinaryIO, gzip.open(raw)) if packed else raw
+            with gzip.open(raw) if packed else nullcontext(raw) as stream:
+                yield cast(BinaryIO, stream)
 
     def starts_with(self, magic: bytes) -> bool:
         with self.binary() as stream:
@@ -100,6 +103,19 @@ class TextFile:
                     if not line.isascii() and _UNDECODED.search(line):
                         raise self.fault(number, "the encoding is not UTF-8: save the file as UTF-8")
                     yield number, line
+
+    def blocks(self, first_line: int = 1) -> Iterator[bytes | None]:
+        """Whole lines, many at a time and not yet decoded. None: only `lines` can judge the file."""
+        next(self.lines(), None)  # Refuses other formats.
+        with self.binary() as stream:
+            if stream.read(3) != codecs.BOM_UTF8:
+                stream.seek(0)
+            for _ in range(first_line - 1):
+                line = stream.readline(MAX_LINE_LENGTH)
+                if b"\r" in line.removesuffix(b"\r\n") or not line.endswith(b"\n"):
+                    yield None
+            while block := stream.read(_BLOCK_BYTES) + stream.readline(MAX_LINE_LENGTH - _BLOCK_BYTES):
+                yield None if len(block) >= MAX_LINE_LENGTH or b"\0" in block else block
 
     def rows(self, delimiter: str, first_line: int = 1, ragged: bool = False) -> Iterator[Row]:
         """Each row that is not blank, with the line on which it starts."""

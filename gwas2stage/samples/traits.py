@@ -16,26 +16,27 @@ FAM_TRAIT = "PHENO1"
 
 def _is_case_control(values: Floats) -> bool:
     """PLINK's coding: 1 and 2, with 0 for missing."""
-    return bool(np.nanmax(values, initial=0) == 2) and set(np.unique(values[~np.isnan(values)])) == {0, 1, 2}
+    if np.nanmax(values, initial=0) != 2:
+        return False
+    return np.array_equal(np.unique(values[~np.isnan(values)]), [0, 1, 2])
 
 
 def read_trait(column: Column) -> Floats:
     values = column.numbers("correct it, write NA, or choose the traits with --pheno-name")
     if _is_case_control(values):
-        log.warning(f"trait {column.name} is 0, 1 or 2 and is read as a count; if 0 means missing, write NA")
+        log.warning(f"trait {column.name} is 0, 1 or 2, and is read as a count: if 0 means missing, write NA")
     return values
 
 
 def fam_trait(ids: SampleIds, minus_nine: str | None) -> Floats:
     if ids.phenotype is None:
         raise InputError(f"{ids.source} holds no trait: give --pheno")
-    values = Column(
-        FAM_TRAIT, ids.phenotype, lambda row: f"{ids.source}, sample {row + 1}", minus_nine
-    ).numbers()
+    column = Column(FAM_TRAIT, ids.phenotype, lambda row: f"{ids.source}, sample {row + 1}", minus_nine)
+    values = column.numbers()
     if _is_case_control(values):
         log.info(f"Column {FAM_TRAIT} is coded as cases and controls: 0 is read as missing")
         values = np.where(values == 0, np.nan, values)
-    if np.isnan(values).all() or not values.any():
+    if not np.nan_to_num(values).any():
         raise InputError(f"{ids.source} has no trait values in its sixth column: give --pheno")
     return values
 
@@ -50,7 +51,7 @@ def check_trait(name: str, values: Floats, source: str, allow_binary: bool) -> N
         raise InputError(f"{trait} is constant, {low:g} in all of its {len(values):,} samples: {others}")
     if not allow_binary and ((values == low) | (values == high)).all():
         raise InputError(
-            f"{trait} has only two values, {low:g} and {high:g}, and the methods are for quantitative traits: "
+            f"{trait} has only two values, {low:g} and {high:g}, so it is not quantitative: "
             f"{others}, or give --allow-binary"
         )
 
