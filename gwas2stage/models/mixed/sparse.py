@@ -1,0 +1,98 @@
+"""A sparse covariance: small connected components are inverted outright, and large ones factorised."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from gwas2stage.arrays import Floats, Ints
+from gwas2stage.models.mixed.blocks import Blocks
+from gwas2stage.models.mixed.factor import LargeComponents, SparseFactor
+from gwas2stage.models.mixed.structure import Covariance, Terms
+from gwas2stage.samples.cohort import Factor, Relatedness
+
+LARGEST_BLOCK = 32
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePrecision:
+    blocks: Blocks
+    entries: Floats  # Of W, in the blocks.
+    inflation: float  # The greatest W_ii V_ii in the blocks: how much the terms of g'Wg can cancel.
+    factor: SparseFactor | None  # For the samples in no block.
+
+    @cached_property
+    def _matrix(self) -> Any:
+        return self.blocks.matrix(self.entries)
+
+    def times(self, matrix: Floats) -> Floats:
+        product = self._matrix @ matrix
+        if self.factor:
+            self.factor.add_times(matrix, product)
+        return product
+
+    def gram(self, rows: Any) -> Floats:
+        product = (rows @ self._matrix @ rows.T).toarray()
+        if self.factor:
+            self.factor.add_gram(rows, product)
+        return product
+
+
+def _components(terms: Terms) -> Ints:
+    """A label for each sample, shared by those that any term connects."""
+    count = len(terms.groups)
+    links = sum((abs(matrix) for matrix in terms.matrices), sparse.csr_array((count, count)))
+    for indicators in terms.indicators:  # A link to one member of its level connects a sample to all.
+        representatives = np.empty(indicators.shape[1], np.intp)
+        representatives[indicators.indices] = np.arange(count)
+        links += sparse.csr_array(
+            (indicators.data, representatives[indicators.indices], indicators.indptr), links.shape
+        )
+    return connected_components(links, directed=False)[1]
+
+
+class SparseStructure:
+    def __init__(
+        self, relatedness: Sequence[Relatedness], random_effects: Sequence[Factor], groups: Factor
+    ) -> None:
+        self.terms = Terms(relatedness, random_effects, groups)
+        labels = _components(self.terms)
+        sizes = np.bincount(labels)
+        order = np.lexsort((labels, sizes[labels]))
+        small = np.sort(sizes[sizes <= LARGEST_BLOCK])
+        members, rest = np.split(order, [small.sum()])
+        self._blocks = Blocks(len(labels), members, small)
+        self._large = LargeComponents(self.terms, np.sort(rest)) if len(rest) else None
+        rows, columns = self._blocks.positions
+        self._shared = np.zeros((self.terms.first_residual, len(rows)))
+        if len(rows):
+            self._shared[:] = [matrix[rows, columns] for matrix in self.terms.matrices] + [
+                factor.codes[rows] == factor.codes[columns] for factor in random_effects
+            ]
+
+    def reduce(self, columns: Floats) -> Floats:
+        return columns
+
+    def at(self, variances: Floats) -> Covariance | None:
+        blocks, (shared, residual) = self._blocks, np.split(variances, [self.terms.first_residual])
+        groups = self.terms.groups[blocks.members]
+        entries = shared @ self._shared
+        entries[blocks.on_diagonal] += residual[groups]
+        inverted = blocks.invert(entries)
+        large = self._large.at(variances) if self._large else (None, 0.0, np.zeros(len(variances)))
+        if inverted is None or large is None:
+            return None
+        (inverse, log_determinant), (factor, large_log_determinant, traces) = inverted, large
+        diagonal = inverse[blocks.on_diagonal]
+        traces += np.append(
+            self._shared @ (inverse * blocks.multiplicities), np.bincount(groups, diagonal, len(residual))
+        )
+        inflation = float((diagonal * entries[blocks.on_diagonal]).max(initial=1))
+        precision = SparsePrecision(blocks, inverse, inflation, factor)
+        return Covariance(
+            variances, log_determinant + large_log_determinant, traces, precision.times, precision
+        )
