@@ -1,0 +1,139 @@
+"""BGEN files, decoded in worker processes because the `bgen` library holds the GIL."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gwas2stage.arrays import Ints, texts
+from gwas2stage.errors import InputError
+from gwas2stage.genotypes import bgen_decoding, bgen_index, workers
+from gwas2stage.genotypes.extras import require
+from gwas2stage.genotypes.sample_files import read_oxford_sample
+from gwas2stage.genotypes.sites import Contig, Site, SiteSource
+from gwas2stage.genotypes.source import DosageBlock
+from gwas2stage.progress import log
+from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, unsexed
+
+_MAGIC = b"bgen", bytes(4)
+_SITES_IN_CALL = 2**13
+_BYTES_IN_CALL = 2**22
+_FILE_BYTES_FOR_WORKER = 2**23
+
+
+class BgenSource(SiteSource):
+    has_dosages = True
+    has_packed = False
+
+    def __init__(self, path: Path, sample: Path | None, ref: str, threads: int) -> None:
+        require("bgen", "bgen")
+        with path.open("rb") as file:
+            if file.read(20)[16:] not in _MAGIC:
+                raise InputError(f"{path} is not a BGEN file")
+        index = path.with_name(f"{path.name}.bgi")
+        super().__init__(path, index if index.is_file() else None)
+        self.files = [path, sample] if sample else [path]
+        self._name, self._size, self._reference_first = (
+            str(path.absolute()),
+            path.stat().st_size,
+            ref == "first",
+        )
+        with ExitStack() as unless_opened:
+            unless_opened.callback(self.close)
+            workers.warm_up(min(threads, 1 + self._size // _FILE_BYTES_FOR_WORKER))
+            listed = read_oxford_sample(sample) if sample else None
+            with self._worker() as worker:
+                self._first, self._count, samples, embedded = worker.call(bgen_decoding.header, self._name)
+            self.samples = self._reconcile(listed, embedded, samples)
+            if (self.samples.sex == UNKNOWN_SEX).all():
+                self.samples = replace(self.samples, sex=self._sex_from_ploidy(samples))
+            unless_opened.pop_all()
+        other = "last" if self._reference_first else "first"
+        log.info(
+            f"{path}: the {ref} allele is the reference (--bgen-ref {ref}), and the {other} has the effect"
+        )
+
+    def _reconcile(self, listed: SampleIds | None, embedded: list[str] | None, count: int) -> SampleIds:
+        if listed is None:
+            if embedded is None:
+                raise InputError(f"{self._path} holds no sample IDs: give its sample file with --sample")
+            return unsexed(str(self._path), None, texts(embedded))
+        if len(listed) != count:
+            raise InputError(f"{listed.source} lists {len(listed):,} samples, but {self._path} has {count:,}")
+        # Embedded IDs may be placeholders, or FID_IID as PLINK 2 writes them.
+        spellings = [listed.individual.to_pylist()]
+        if listed.family is not None:
+            spellings.append(list(map("{}_{}".format, listed.family.to_pylist(), spellings[0])))
+        if embedded and embedded not in spellings and any(set(embedded) == set(ids) for ids in spellings):
+            raise InputError(f"{listed.source} lists the samples of {self._path} in another order")
+        return listed
+
+    def close(self) -> None:
+        workers.stop_idle()
+
+    @contextmanager
+    def _worker(self) -> Iterator[workers.Worker]:
+        try:
+            with workers.borrowed() as worker:
+                yield worker
+        except workers.WorkerError as error:
+            raise InputError(
+                f"{self._path} cannot be read, and may be truncated or corrupt: {error}"
+            ) from None
+
+    def _site(self, record: bgen_decoding.Record) -> Site:
+        offset, chromosome, position, name, alleles = record
+        reference = alleles.pop(0 if self._reference_first else -1) if alleles else "."
+        return Site(offset, chromosome or "0", position, name, reference, alleles or ["."])
+
+    def _all_sites(self) -> Iterator[Site]:
+        offset, count = self._first, 0
+        while count < self._count and offset < self._size:
+            most = min(_SITES_IN_CALL, self._count - count)
+            with self._worker() as worker:
+                records, offset = worker.call(bgen_decoding.records_from, self._name, offset, most)
+            count += len(records)
+            yield from map(self._site, records)
+        if (count, offset) != (self._count, self._size):
+            raise InputError(
+                f"{self._path} is truncated or corrupt: its header promises {self._count:,} variants"
+            )
+
+    def _read_index(self, index: Path) -> tuple[list[Contig], int]:
+        return bgen_index.read_contigs(index, self._path), self._size
+
+    def _sites_between(self, contig: Contig, start: int, end: int) -> Iterator[Site]:
+        assert self._index
+        mismatch = InputError(f"{self._index} does not match {self._path.name}: make it again with bgenix")
+        try:
+            offsets = bgen_index.offsets_between(self._index, contig.name, start, end)
+        except (sqlite3.Error, ValueError, TypeError):
+            raise mismatch from None
+        for first in range(0, len(offsets), _SITES_IN_CALL):
+            with self._worker() as worker:
+                chosen = offsets[first : first + _SITES_IN_CALL].tolist()
+                records = worker.call(bgen_decoding.records_at, self._name, chosen)
+            if not all(record[1] == contig.name and start <= record[2] <= end for record in records):
+                raise mismatch
+            yield from map(self._site, records)
+
+    def _ploidies(self, offsets: Ints) -> Ints:
+        with self._worker() as worker:
+            return worker.call(bgen_decoding.ploidies, self._name, offsets.tolist())
+
+    def read(self, locators: Ints) -> DosageBlock:
+        offsets, places = (numbers.tolist() for numbers in self._locate(locators))
+        values = np.empty((len(locators), len(self.samples)))
+        step = max(1, _BYTES_IN_CALL // (4 * len(self.samples)))
+        with self._worker() as worker:
+            for first in range(0, len(values), step):
+                rows = slice(first, first + step)
+                worker.call(
+                    bgen_decoding.dosages, self._name, offsets[rows], places[rows], self._reference_first
+                )
+                counted = np.ndarray(values[rows].shape, np.float32, worker.shared)
+                np.divide(counted, bgen_decoding.STEPS, out=values[rows], dtype=np.float64)
+        return DosageBlock(values)

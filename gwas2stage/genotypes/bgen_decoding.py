@@ -1,0 +1,107 @@
+"""The calls to the `bgen` library. They run in worker processes."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from functools import lru_cache
+from mmap import mmap
+from typing import Any
+
+import numpy as np
+
+from gwas2stage.genotypes.coding import Singles, count_steps
+
+STEPS = 2**16 - 1  # Probabilities of 1, 2, 4, 8 or 16 bits are whole numbers of these.
+
+Record = tuple[int, str, int, str, list[str]]  # Offset, chromosome, position, ID and alleles.
+
+
+class _Refusal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        raise ValueError(record.getMessage())
+
+
+@lru_cache(4)
+def _open(path: str) -> tuple[Any, Callable[[int], Any]]:
+    """A reader, and a function from a file offset to the variant there."""
+    from bgen import BgenReader
+
+    # The library only logs probabilities that sum to more than 1.
+    logging.basicConfig(level=logging.WARNING, handlers=[_Refusal()])
+    reader = BgenReader(path, delay_parsing=True)
+    if not reader.header.nvariants:
+        raise ValueError("it holds no variants")
+    # The reader's own random access first loads every variant. A variant's pickle holds just its offset.
+    with warnings.catch_warnings(action="ignore"):
+        variant, (stream, _, *rest) = next(reader).__reduce__()
+    return reader, lambda offset: variant(stream, offset, *rest)
+
+
+def header(_: mmap, path: str) -> tuple[int, int, int, list[str] | None]:
+    """The first variant's offset, the numbers of variants and samples, and any embedded sample IDs."""
+    reader = _open(path)[0]
+    found = reader.header
+    return found.offset + 4, found.nvariants, found.nsamples, reader.samples if found.has_sample_ids else None
+
+
+def _record(variant: Any) -> Record:
+    name = variant.rsid if variant.rsid not in ("", ".") else variant.varid or "."
+    return variant.fileoffset, variant.chrom, variant.pos, name, variant.alleles
+
+
+def records_from(_: mmap, path: str, offset: int, most: int) -> tuple[list[Record], int]:
+    """Consecutive variants, and the offset after them."""
+    variant_at, found, size = _open(path)[1], list[Record](), os.path.getsize(path)
+    while offset < size and len(found) < most:
+        variant = variant_at(offset)
+        found.append(_record(variant))
+        offset = variant.next_variant_offset
+    return found, offset
+
+
+def records_at(_: mmap, path: str, offsets: list[int]) -> list[Record]:
+    return list(map(_record, map(_open(path)[1], offsets)))
+
+
+def _copies(variant: Any, allele: int, alleles: int) -> Singles:
+    """Each sample's expected number of copies of one allele at a multiallelic site."""
+    probabilities = variant.probabilities
+    if variant.is_phased:
+        copies = np.nansum(probabilities[:, allele::alleles], axis=1)
+    else:
+        copies = probabilities[:, allele].copy()
+        if (diploid := variant.ploidy == 2).any():
+            second, first = np.tril_indices(alleles)  # The order of the genotypes.
+            weights = (first == allele).astype(np.float32) + (second == allele)
+            copies[diploid] = probabilities[diploid] @ weights
+    copies[np.isnan(probabilities[:, 0])] = np.nan
+    return copies
+
+
+def _decode(variant: Any, place: int, reference_first: bool, out: Singles) -> None:
+    alleles, ploidy = len(variant.alleles), variant.ploidy
+    if ploidy.max() > 2:
+        raise ValueError(f"variant {variant.rsid} has a ploidy above 2")
+    if alleles == 1:
+        out[:] = 0
+        return
+    copies = variant.alt_dosage if alleles == 2 else _copies(variant, place + reference_first, alleles)
+    count_steps(copies, STEPS, out)
+    if ploidy.min() < 2:
+        out *= np.array([np.nan, 2, 1], np.float32).take(ploidy)
+    if alleles == 2 and not reference_first:
+        np.subtract(2 * STEPS, out, out=out)
+
+
+def dosages(shared: mmap, path: str, offsets: list[int], places: list[int], reference_first: bool) -> None:
+    """Fill the shared memory with rows of dosages, in `STEPS`."""
+    reader, variant_at = _open(path)
+    rows = np.ndarray((len(offsets), reader.header.nsamples), np.float32, shared)
+    for offset, place, row in zip(offsets, places, rows, strict=True):
+        _decode(variant_at(offset), place, reference_first, row)
+
+
+def ploidies(_: mmap, path: str, offsets: list[int]) -> Any:
+    variants = map(_open(path)[1], offsets)
+    return np.array([variant.ploidy * ~np.isnan(variant.probabilities[:, 0]) for variant in variants])

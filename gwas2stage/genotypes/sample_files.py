@@ -1,0 +1,48 @@
+"""The sample files of PGEN and BGEN."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gwas2stage.arrays import Ints, texts, to_numpy
+from gwas2stage.errors import InputError
+from gwas2stage.genotypes.bed import _SEX_CODES, read_fam
+from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
+from gwas2stage.samples.tables import NoHeaderError, Table, open_table
+
+
+def _sex_codes(words: pa.Array) -> Ints:
+    found = to_numpy(pc.index_in(pc.utf8_upper(words), texts(_SEX_CODES)), null=-1)
+    return np.array([*_SEX_CODES.values(), UNKNOWN_SEX])[found]
+
+
+def _samples(table: Table, *positions: int | None) -> SampleIds:
+    """From the columns of FID, IID, sex and phenotype."""
+    columns = table.read([position for position in positions if position is not None])
+    family, individual, sex, phenotype = (
+        None if position is None else pa.concat_arrays(columns[position].chunks) for position in positions
+    )
+    assert individual is not None
+    codes = np.full(len(individual), UNKNOWN_SEX) if sex is None else _sex_codes(sex)
+    return SampleIds(str(table.path), family, individual, codes, phenotype)
+
+
+def read_psam(path: Path) -> SampleIds:
+    try:
+        table = open_table(path, ["IID"])
+    except NoHeaderError:
+        return read_fam(path)
+    return _samples(table, *map(table.find, ("FID", "IID", "SEX", "PHENO1")))
+
+
+def read_oxford_sample(path: Path) -> SampleIds:
+    table = open_table(path, ["ID_2", "ID_1", "ID"])
+    family = None if table.find("ID_2") is None else table.find("ID_1")
+    rows = _samples(table, family, table.find("ID_2", "ID_1", "ID"), table.find("sex"), None)
+    if rows.individual[0].as_py() != "0":
+        raise InputError(
+            f"{table.where(0)}: the line below the header must give the columns' types, as 0 0 0 D"
+        )
+    return rows.take(np.arange(1, len(rows)))
