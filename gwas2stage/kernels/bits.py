@@ -1,0 +1,157 @@
+"""Compiled passes over the bits of packed rows: counts, carriers and choices of samples.
+
+A mask is a packed row of whole strides, with the low bit set for each sample that counts.
+"""
+
+import numpy as np
+from llvmlite import ir
+
+from gwas2stage.arrays import Bytes, Ints
+from gwas2stage.kernels.jit import inline, kernel
+from gwas2stage.kernels.layout import LANES, MISSING, STRIDE_BYTES
+from gwas2stage.kernels.vectors import I16, I32, I64, Emitter, Value, at, emitted, like, lowest_bit, word_at
+
+_LOW_BITS = 0x5555555555555555
+_WORDS = STRIDE_BYTES // 8
+_HALF_STRIDE = ir.VectorType(I64, _WORDS // 2)
+
+
+@emitted
+def _count_stride(e: Emitter, row: Value, mask: Value, totals: Value) -> None:
+    # The two halves of a stride share each word, one in the low bits and one in the high.
+    first, second = (e.not_(e.read(_HALF_STRIDE, row, offset)) for offset in (0, STRIDE_BYTES // 2))
+    first_mask, second_mask = (e.read(_HALF_STRIDE, mask, offset) for offset in (0, STRIDE_BYTES // 2))
+    one = like(first, 1)
+    low = e.or_(e.and_(first, first_mask), e.shl(e.and_(second, second_mask), one))
+    high = e.or_(e.and_(e.lshr(first, one), first_mask), e.and_(second, e.shl(second_mask, one)))
+    for index, bits in enumerate((low, high, e.and_(low, high))):
+        counts = e.builtin(f"llvm.ctpop.v{_HALF_STRIDE.count}i64", _HALF_STRIDE, bits)
+        e.increase(counts, totals, index * STRIDE_BYTES // 2)
+
+
+@kernel("int64[::1], uint8[::1], int64[:, ::1], int64[:, ::1]")
+def count_calls(addresses: Ints, mask: Bytes, scratch: Ints, counts: Ints) -> None:
+    """counts[code, variant] for the first three codes. scratch: (3, STRIDE_BYTES / 16)."""
+    for variant in range(len(addresses)):
+        for index in range(3):
+            for lane in range(_WORDS // 2):
+                scratch[index, lane] = 0
+        address = addresses[variant]
+        for byte in range(0, len(mask), STRIDE_BYTES):
+            _count_stride(address + byte, at(mask, byte), at(scratch, 0))
+        carriers = two_or_missing = two = 0
+        for lane in range(_WORDS // 2):
+            carriers += scratch[0, lane]
+            two_or_missing += scratch[1, lane]
+            two += scratch[2, lane]
+        counts[0, variant], counts[1, variant], counts[2, variant] = two, two_or_missing - two, carriers - two
+
+
+def _listed(e: Emitter, words: Value, masks: Value, pattern: Value, flip: Value, one: Value) -> Value:
+    """The low bit of each sample whose code differs from the pattern's or, flipped, equals it."""
+    differing = e.xor(words, pattern)
+    return e.and_(e.xor(e.or_(differing, e.lshr(differing, one)), flip), masks)
+
+
+@emitted
+def _listed_in_word(e: Emitter, word: Value, mask: Value, pattern: Value, flip: Value) -> Value:
+    return _listed(e, word, e.read(I64, mask), pattern, flip, I64(1))
+
+
+@emitted
+def _words_to_list(e: Emitter, row: Value, mask: Value, pattern: Value, flip: Value) -> Value:
+    words, masks = (e.read(ir.VectorType(I64, _WORDS), address) for address in (row, mask))
+    bits = _listed(e, words, masks, e.spread(pattern, _WORDS), e.spread(flip, _WORDS), like(words, 1))
+    return e.zext(e.bitcast(e.icmp_unsigned("!=", bits, like(bits, 0)), ir.IntType(_WORDS)), I64)
+
+
+@inline
+def _list_samples(address: int, mask: Bytes, baseline: int, entries: Ints, count: int) -> int:
+    """Append 4 x sample + code to the first `count` entries, and give their new count."""
+    pattern, flip = baseline * _LOW_BITS, -1 if baseline == MISSING else 0
+    for first in range(0, len(mask), 512):
+        words = 0
+        for byte in range(first, min(first + 512, len(mask)), STRIDE_BYTES):
+            words |= _words_to_list(address + byte, at(mask, byte), pattern, flip) << (byte - first) // 8
+        while words:
+            byte = first + 8 * lowest_bit(words)
+            words &= words - 1
+            word = word_at(address + byte)
+            bits = _listed_in_word(word, at(mask, byte), pattern, flip)
+            while bits:
+                bit = lowest_bit(bits)
+                bits &= bits - 1
+                entries[count] = 16 * byte + 2 * bit + (word >> bit & 3)
+                count += 1
+    return count
+
+
+@kernel("int64[::1], uint8[::1], int64[::1], int32[::1]")
+def list_carriers(addresses: Ints, mask: Bytes, baselines: Ints, entries: Ints) -> None:
+    """4 x sample + code, for each row in turn, of the samples that differ from its baseline."""
+    count = 0
+    for variant in range(len(addresses)):
+        count = _list_samples(addresses[variant], mask, baselines[variant], entries, count)
+
+
+@emitted
+def _add_weights(e: Emitter, weights: Value, totals: Value) -> None:
+    e.increase(e.sext(e.read(ir.VectorType(I16, 8), weights), ir.VectorType(I32, 8)), totals)
+
+
+@kernel("int64[::1], uint8[::1], int64[::1], int16[:, ::1], int32[::1], int32[:, :, ::1]")
+def sparse_sums(
+    addresses: Ints, mask: Bytes, baselines: Ints, weights: Ints, entries: Ints, sums: Ints
+) -> None:
+    """sums[variant, code] += the weights of the listed samples with that code. `entries` is scratch."""
+    for variant in range(len(addresses)):
+        for index in range(_list_samples(addresses[variant], mask, baselines[variant], entries, 0)):
+            entry = np.int64(entries[index])
+            source, target = at(weights, entry >> 2), at(sums, variant, entry & 3)
+            for column in range(0, weights.shape[1], 8):
+                _add_weights(source + 2 * column, target + 4 * column)
+
+
+@emitted
+def _copy_word(e: Emitter, source: Value, target: Value) -> None:
+    e.write(e.read(I32, source), target)
+
+
+@emitted
+def _gather_word(e: Emitter, sideways: Value, samples: Value, targets: Value, byte: Value) -> None:
+    """Sixteen samples of sixteen variants."""
+    kind = ir.VectorType(I32, LANES)
+    word = kind(None)
+    for place in range(16):
+        sample = e.read(I32, samples, 4 * place)
+        source = e.read(kind, e.add(sideways, e.mul(e.zext(e.lshr(sample, I32(4)), I64), I64(4 * LANES))))
+        shift = e.spread(e.shl(e.and_(sample, I32(15)), I32(1)), LANES)
+        word = e.or_(e.lshr(word, like(word, 2)), e.shl(e.lshr(source, shift), like(word, 30)))
+    for lane in range(LANES):
+        e.write(e.extract_element(word, I32(lane)), e.add(e.read(I64, targets, 8 * lane), byte))
+
+
+@kernel("int64[::1], int32[::1], int32[:, ::1], int64[::1]")
+def gather_samples(addresses: Ints, samples: Ints, sideways: Ints, targets: Ints) -> None:
+    """Write the calls of `samples`, a multiple of 16, as packed rows at `targets`.
+
+    Both lists of addresses are multiples of LANES. sideways: scratch of (file samples / 16, LANES).
+    """
+    for first in range(0, len(addresses), LANES):
+        for start in range(0, len(sideways), 64):
+            for lane in range(LANES):
+                address = addresses[first + lane]
+                for word in range(start, min(start + 64, len(sideways))):
+                    _copy_word(address + 4 * word, at(sideways, word, lane))
+        for sample in range(0, len(samples), 16):
+            _gather_word(at(sideways, 0), at(samples, sample), at(targets, first), sample // 4)
+
+
+@kernel("uint8[:, ::1], uint8[::1], uint8[::1]")
+def blank_calls(rows: Bytes, heterozygous: Bytes, every: Bytes) -> None:
+    """Make missing the heterozygous calls under one mask, and every call under the other."""
+    for variant in range(len(rows)):
+        for byte in range(rows.shape[1]):
+            calls = rows[variant, byte]
+            blanked = calls >> 1 & ~calls & heterozygous[byte] | every[byte]
+            rows[variant, byte] = (calls | blanked) & ~(blanked << 1)

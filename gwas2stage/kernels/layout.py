@@ -1,0 +1,62 @@
+"""The shapes that the compiled kernels and their callers agree on."""
+
+import numpy as np
+
+from gwas2stage.arrays import Bytes, Ints
+
+STRIDE_BYTES = 128  # Kernels read rows in steps of this size, so up to this much past a row's end.
+STRIDE_SAMPLES = 4 * STRIDE_BYTES
+
+LANES = 16  # Variants in a vector.
+TILE_VECTORS, TILE_COLUMNS = 2, 5  # The register tile of the dense product.
+TILE_VARIANTS = TILE_VECTORS * LANES
+GROUP_SAMPLES = 16  # Samples whose weights are summed in 16 bits.
+TABLE_COLUMNS = 40  # Columns whose look-up tables fit the L2 cache together.
+
+# BED's codes. A listing names the samples that differ from a baseline code, or only those that are missing.
+TWO_COPIES, MISSING, ONE_COPY, NO_COPY = range(4)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An array that starts on a cache line, and may be read one line past its end."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 128, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def padded(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def sample_mask(samples: Ints, file_samples: int) -> Bytes:
+    """A packed row with the low bit of each of `samples` set."""
+    bits = np.zeros(2 * padded(file_samples, STRIDE_SAMPLES), bool)
+    bits[2 * samples] = True
+    return np.packbits(bits, bitorder="little")
+
+
+class Rows:
+    """The addresses of packed rows that may each be read `STRIDE_BYTES` past their end."""
+
+    def __init__(self, addresses: Ints, owners: object) -> None:
+        self.addresses, self._owners = addresses, owners
+
+    @classmethod
+    def of(cls, packed: Bytes) -> "Rows":
+        count, width = packed.shape
+        addresses = packed.ctypes.data + np.arange(count) * packed.strides[0]
+        exposed = min(count, -(-STRIDE_BYTES // width))
+        last_rows = np.zeros((exposed, width + STRIDE_BYTES), np.uint8)
+        last_rows[:, :width] = packed[count - exposed :]
+        addresses[count - exposed :] = last_rows.ctypes.data + np.arange(exposed) * last_rows.strides[0]
+        return cls(addresses, (packed, last_rows))
+
+    def __len__(self) -> int:
+        return len(self.addresses)
+
+    def take(self, variants: Ints) -> "Rows":
+        return Rows(self.addresses[variants], self._owners)
+
+    def after(self, byte: int) -> "Rows":
+        return Rows(self.addresses + byte, self._owners)

@@ -1,0 +1,224 @@
+"""The packed kernel: exact integer products of two-bit rows and fixed-point weights."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gwas2stage.arrays import Floats, Ints
+from gwas2stage.genotypes.source import DOSAGE_OF_CODE, PackedBlock
+from gwas2stage.kernels import bits, layout, lookup
+from gwas2stage.kernels.fixed_point import LEVELS, Limbs, quantise
+from gwas2stage.kernels.interface import Moments, Products, Reading, Weights
+from gwas2stage.kernels.layout import (
+    MISSING,
+    NO_COPY,
+    TWO_COPIES,
+    Rows,
+    aligned_zeros,
+    padded,
+    sample_mask,
+)
+
+BLOCK_BYTES_PER_CALL = 0.25
+_SPARSE_SHARE = 0.03  # Up to this share of carriers, listing them beats the dense product.
+_GATHERED_SHARE = 0.7  # Below this share of the file's samples, it pays to gather them first.
+
+
+def _count(rows: Rows, mask: np.ndarray, samples: int) -> Moments:
+    counts = np.empty((3, len(rows)), np.int64)
+    bits.count_calls(rows.addresses, mask, aligned_zeros((3, layout.STRIDE_BYTES // 16), np.int64), counts)
+    two, missing, one = counts.astype(float)
+    return Moments(samples, missing, 2 * two + one, 4 * two + one, np.zeros(len(rows)))
+
+
+def _differing(moments: Moments, major: Ints) -> Floats:
+    """How many calls are not `major`, which is 0 or 2."""
+    two = (moments.squares - moments.total) / 2
+    return np.where(major == 2, moments.samples - two, moments.total - two + moments.missing)
+
+
+def _filled(addresses: Ints, multiple: int) -> Ints:
+    return np.append(addresses, np.repeat(addresses[-1:], -len(addresses) % multiple))
+
+
+def _dense_product(rows: Rows, weights: Ints) -> Ints:
+    addresses = _filled(rows.addresses, layout.TILE_VARIANTS)
+    out = np.empty((len(addresses), weights.shape[1]), np.int32)
+    pairs = layout.STRIDE_SAMPLES // 2
+    keys = aligned_zeros((pairs, layout.TILE_VECTORS, layout.LANES), np.int16)
+    for first in range(0, weights.shape[1], layout.TABLE_COLUMNS):
+        panels = min(layout.TABLE_COLUMNS, weights.shape[1] - first) // layout.TILE_COLUMNS
+        tables = aligned_zeros((panels, pairs, layout.TILE_COLUMNS, 8), np.int16)
+        shape = len(addresses) // layout.TILE_VARIANTS, panels, layout.TILE_COLUMNS * layout.TILE_VARIANTS
+        lookup.dense_product(addresses, weights, first, tables, keys, aligned_zeros(shape, np.int32), out)
+    return out[: len(rows)]
+
+
+def gather(rows: Rows, samples: Ints, file_samples: int) -> np.ndarray:
+    """The calls of `samples` as new packed rows, each padded to a multiple of four bytes."""
+    chosen = _filled(samples, 16).astype(np.int32)
+    out = np.empty((len(rows), len(chosen) // 4), np.uint8)
+    targets = _filled(out.ctypes.data + np.arange(len(out)) * out.strides[0], layout.LANES)
+    sideways = aligned_zeros((padded(file_samples, 16) // 16, layout.LANES), np.int32)
+    bits.gather_samples(_filled(rows.addresses, layout.LANES), chosen, sideways, targets)
+    return out
+
+
+class _Panel:
+    """Pieces of columns on some places of a packed row, quantised level by level as they are needed."""
+
+    def __init__(
+        self, places: Ints, width: int, pieces: list[tuple[Ints, Floats]], fine: list[bool], level: int
+    ):
+        self.samples, self.mask, self.first_level = len(places), sample_mask(places, width), level
+        self._places, self._pieces, self._width = places, pieces, padded(width, layout.GROUP_SAMPLES)
+        self._fine = [is_fine for is_fine, (_, values) in zip(fine, pieces, strict=True) for _ in values.T]
+        self._levels: dict[int, Limbs] = {}
+        self._lock = threading.Lock()
+
+    def _columns(self) -> Iterator[Floats]:
+        for rows, values in self._pieces:
+            places = self._places[rows] if len(rows) < len(self._places) else self._places
+            whole = len(places) == places[-1] + 1
+            for weights in values.T:
+                column = np.zeros(self._width)
+                column[slice(len(places)) if whole else places] = weights
+                yield column
+
+    def limbs(self, level: int) -> Limbs:
+        with self._lock:
+            if level not in self._levels:
+                self._levels[level] = quantise(
+                    self._columns(), self._fine, self._width, level, self.first_level
+                )
+            return self._levels[level]
+
+
+def _integer_sums(panel: _Panel, limbs: Limbs, rows: Rows, moments: Moments) -> tuple[Ints, Ints | None]:
+    """(variants, limbs): the weights summed against the observed calls, and over the missing ones."""
+    count = len(limbs.columns)
+    major = np.where(moments.total > moments.observed, 2, 0)
+    is_sparse = _differing(moments, major) - moments.missing <= _SPARSE_SHARE * moments.samples
+    sums = np.empty((len(rows), count), np.int64)
+    if (dense := np.flatnonzero(~is_sparse)).size:
+        products = _dense_product(rows.take(dense), limbs.weights)[:, :count]
+        sums[dense if is_sparse.any() else slice(None)] = products + limbs.weight_totals
+    listed = np.flatnonzero(is_sparse | (moments.missing > 0))
+    if not listed.size:
+        return sums, None
+    baselines = np.where(is_sparse, np.where(major == 2, TWO_COPIES, NO_COPY), MISSING)[listed]
+    by_code = aligned_zeros((len(listed), 4, padded(limbs.weights.shape[1], 8)), np.int32)
+    entries = np.empty(moments.samples, np.int32)
+    bits.sparse_sums(rows.addresses[listed], panel.mask, baselines, limbs.weights, entries, by_code)
+    if is_sparse.any():
+        two, missing, one, none = np.moveaxis(by_code[baselines != MISSING, :, :count].astype(np.int64), 1, 0)
+        rest = limbs.weight_totals - missing - one - none
+        sums[is_sparse] = one + 2 * np.where(major[is_sparse, None] == 2, rest, two)
+    if not moments.missing.any():
+        return sums, None
+    at_missing = np.zeros_like(sums)
+    at_missing[listed] = by_code[:, MISSING, :count]
+    sums -= at_missing * ~is_sparse[:, None]  # The dense product counted a missing call as one copy.
+    return sums, at_missing
+
+
+def _add_limbs(sums: Ints, limbs: Limbs, columns: Floats) -> Floats:
+    for limb, column, scale in zip(sums.T, limbs.columns, limbs.scales, strict=True):
+        columns[column] += limb * scale
+    return columns
+
+
+class _Reading:
+    def __init__(self, panel: _Panel, rows: Rows) -> None:
+        self._panel, self._rows, self._level = panel, rows, panel.first_level
+        self.moments = _count(rows, panel.mask, panel.samples)
+        columns = len(panel.limbs(self._level).totals)
+        self._products = Products(np.zeros((columns, len(rows))), None, np.zeros(columns), np.zeros(columns))
+        self._add_level()
+
+    def _add_level(self) -> None:
+        limbs, before = self._panel.limbs(self._level), self._products
+        weighted, at_missing = before.weighted, before.at_missing
+        if len(limbs.columns):
+            sums, missing_sums = _integer_sums(self._panel, limbs, self._rows, self.moments)
+            _add_limbs(sums, limbs, weighted)
+            if missing_sums is not None:
+                at_missing = _add_limbs(
+                    missing_sums, limbs, np.zeros_like(weighted) if at_missing is None else at_missing
+                )
+        self._products = Products(weighted, at_missing, limbs.totals, limbs.steps)
+
+    def products(self) -> Products:
+        return self._products
+
+    def refine(self, variants: Ints) -> Products | None:
+        if self._level + 1 == len(LEVELS):
+            return None
+        before = self._products
+        at_missing = None if before.at_missing is None else before.at_missing[:, variants]
+        self._products = replace(before, weighted=before.weighted[:, variants], at_missing=at_missing)
+        self._rows, self.moments = self._rows.take(variants), self.moments.take(variants)
+        self._level += 1
+        self._add_level()
+        return self._products
+
+
+class Panels:
+    def __init__(self, weights: Weights) -> None:
+        self._file_samples, count = weights.file_samples, len(weights.samples)
+        shared = weights.columns[0][1]
+        # In a small study, one limb for each covariate would be too coarse for most variants.
+        level = int(count**2 < 7e6 * shared.shape[1])
+        self._whole: _Panel | None = None
+        self._gathered: list[tuple[int, _Panel]] = []
+        lists: list[Ints] = []
+
+        def add(samples: Ints, pieces: list[tuple[Ints, Floats]], fine: list[bool]) -> None:
+            panel = _Panel(np.arange(len(samples)), len(samples), pieces, fine, level)
+            self._gathered.append((sum(map(len, lists)) // 4, panel))
+            lists.append(_filled(samples, 16))
+
+        if count >= _GATHERED_SHARE * weights.file_samples:
+            self._whole = _Panel(weights.samples, weights.file_samples, weights.columns, weights.fine, level)
+        else:
+            add(weights.samples, weights.columns, weights.fine)
+        for rows in weights.subsets:
+            add(weights.samples[rows], [(np.arange(len(rows)), shared[rows])], weights.fine[:1])
+        self._samples = np.concatenate(lists) if lists else None
+
+    def read(self, block: PackedBlock) -> list[Reading]:
+        rows = Rows.of(block.rows)
+        readings: list[Reading] = [_Reading(self._whole, rows)] if self._whole else []
+        if self._samples is not None:
+            gathered = Rows.of(gather(rows, self._samples, self._file_samples))
+            readings += [_Reading(panel, gathered.after(byte)) for byte, panel in self._gathered]
+        return readings
+
+
+class Counter:
+    """The moments and the carriers of some samples."""
+
+    def __init__(self, samples: Ints, file_samples: int) -> None:
+        self._samples, self._mask = samples, sample_mask(samples, file_samples)
+        self._rank = np.zeros(file_samples, np.int32)
+        self._rank[samples] = np.arange(len(samples))
+
+    def moments(self, block: PackedBlock) -> Moments:
+        return _count(Rows.of(block.rows), self._mask, len(self._samples))
+
+    def carriers(
+        self, block: PackedBlock, variants: Ints, major: Ints, moments: Moments
+    ) -> tuple[Ints, Ints, Floats]:
+        """For `variants`, the dosages that differ from `major` (0 or 2): row starts, samples and values."""
+        starts = np.append(0, np.cumsum(_differing(moments, major))).astype(np.int64)
+        entries, rows = np.empty(starts[-1], np.int32), Rows.of(block.rows).take(variants)
+        bits.list_carriers(rows.addresses, self._mask, np.where(major == 2, TWO_COPIES, NO_COPY), entries)
+        return starts, self._rank[entries >> 2], DOSAGE_OF_CODE[entries & 3]
+
+
+def blanker(heterozygous: Ints, every: Ints, file_samples: int) -> Callable[[PackedBlock], None]:
+    """A function that makes missing the heterozygous calls of some samples, and every call of others."""
+    masks = sample_mask(heterozygous, file_samples), sample_mask(every, file_samples)
+    return lambda block: bits.blank_calls(block.rows, *masks)
