@@ -21,7 +21,7 @@ class _Formatter(logging.Formatter):
 
 
 @contextmanager
-def logging_to(handler: logging.Handler) -> Iterator[None]:
+def _logging_to(handler: logging.Handler) -> Iterator[None]:
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
     try:
@@ -36,8 +36,25 @@ def messages(quiet: bool) -> Iterator[None]:
     """Show the log on standard error: all of it, or only the warnings."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setLevel(logging.WARNING if quiet else logging.INFO)
-    with logging_to(handler):
+    with _logging_to(handler):
         yield
+
+
+class _Transcript(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(self.format(record))
+
+
+@contextmanager
+def transcript() -> Iterator[list[str]]:
+    """A list that receives all that is logged."""
+    handler = _Transcript()
+    with _logging_to(handler):
+        yield handler.lines
 
 
 class Progress:

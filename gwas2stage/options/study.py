@@ -177,3 +177,11 @@ class RunOptions(Options):
     kernel: str = option(
         "auto|packed|dosage", "How hard calls are multiplied.", choice("auto", "packed", "dosage"), "auto"
     )
+
+
+NULL_GROUPS = (ModelOptions, ApproachOptions, MixedOptions, SampleOptions)
+_FILTER_GROUPS = (GenotypeOptions, *NULL_GROUPS, VariantOptions, QualityOptions)
+COMMAND_GROUPS: dict[str, tuple[type[Options], ...]] = {
+    "scan": (*_FILTER_GROUPS, TestOptions, RunOptions, CommonOptions),
+    "sets": (*_FILTER_GROUPS, SetOptions, TestOptions, RunOptions, CommonOptions),
+}

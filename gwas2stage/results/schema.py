@@ -1,0 +1,59 @@
+"""The names and types of a run's output."""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+VARIANTS, SETS = "variants", "sets"
+SUMMARY, HITS, RECORD, LOG = "summary.tsv", "hits.tsv", "run.json", "run.log"
+GENOME_WIDE_P = 5e-8
+
+_TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
+
+SCHEMAS = {
+    VARIANTS: pa.schema(
+        {
+            "trait": _TEXT,
+            "approach": _TEXT,
+            "chromosome": _TEXT,
+            "base_pair_location": _COUNT,
+            "id": _TEXT,
+            "effect_allele": _TEXT,
+            "other_allele": _TEXT,
+            "n": _COUNT,
+            "n_missing": _COUNT,
+            "effect_allele_frequency": _NUMBER,
+            "minor_allele_count": _NUMBER,
+            "info": _NUMBER,
+            "covariate_r2": _NUMBER,
+            "beta": _NUMBER,
+            "standard_error": _NUMBER,
+            "p_value": _NUMBER,
+            "neg_log_10_p_value": _NUMBER,
+            "score_z": _NUMBER,
+            "score_p_value": _NUMBER,
+            "status": _TEXT,
+        }
+    ),
+    SETS: pa.schema(
+        {
+            "trait": _TEXT,
+            "approach": _TEXT,
+            "set": _TEXT,
+            "window": _COUNT,
+            "chromosome": _TEXT,
+            "start": _COUNT,
+            "end": _COUNT,
+            "n": _COUNT,
+            "n_variants": _COUNT,
+            "minor_allele_count": _NUMBER,
+            "skat_q": _NUMBER,
+            "skat_p_value": _NUMBER,
+            "skat_neg_log_10_p_value": _NUMBER,
+            "burden_beta": _NUMBER,
+            "burden_standard_error": _NUMBER,
+            "burden_p_value": _NUMBER,
+            "burden_neg_log_10_p_value": _NUMBER,
+            "status": _TEXT,
+        }
+    ),
+}

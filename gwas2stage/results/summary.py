@@ -1,0 +1,71 @@
+"""summary.tsv, hits.tsv, and the table that ends a run on the terminal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gwas2stage.arrays import texts, to_arrow
+from gwas2stage.results.tally import Tally, groups_of
+from gwas2stage.results.text import write_header, write_rows
+
+_LEADING = ("trait", "approach", "test", "n_tested", "lambda_gc", "recommended", "n")
+
+
+def summarise(record: dict[str, Any], tallies: Sequence[Tally]) -> list[dict[str, Any]]:
+    rows = []
+    for (trait, approach), tally in zip(groups_of(record), tallies, strict=True):
+        model = record["null_models"][trait]
+        known = {
+            "trait": trait,
+            "approach": approach,
+            "n": model["n"],
+            "recommended": approach == model["recommended"],
+        }
+        rows += [dict.fromkeys(_LEADING) | known | row for row in tally.summary()]
+    return rows
+
+
+def _cell(value: object) -> str:
+    return "NA" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)
+
+
+def _write(path: Path, table: pa.Table) -> None:
+    with path.open("wb") as stream:
+        write_header(stream, table.column_names)
+        write_rows(stream, table)
+
+
+def write_summary(path: Path, rows: list[dict[str, Any]]) -> None:
+    _write(path, pa.table({name: texts(_cell(row[name]) for row in rows) for name in rows[0]}))
+
+
+def write_hits(path: Path, tallies: Sequence[Tally]) -> None:
+    tables, strengths = zip(*(tally.hits() for tally in tallies), strict=True)
+    order = np.argsort(-np.concatenate(strengths), kind="stable")
+    _write(path, pa.concat_tables(tables).take(to_arrow(order)))
+
+
+def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:
+    """The first test of each trait and approach, and why a trait's recommendation is not the usual one."""
+    shown = [row for row in rows if row["test"] == rows[0]["test"]]
+    lines = [["trait", "approach", "window", "n", "lambda_gc", "hits", ""]]
+    for row in shown:
+        inflation = "NA" if row["lambda_gc"] is None else f"{row['lambda_gc']:.3f}"
+        counts = [f"{row['n']:,}", inflation, f"{row['n_hits']:,}"]
+        mark = "<- recommended" * row["recommended"]
+        lines.append([row["trait"], row["approach"], str(row.get("window") or "named"), *counts, mark])
+    columns = [index for index in range(7) if index != 2 or "window" in rows[0]]
+    widths = [max(len(line[index]) for line in lines) for index in range(7)]
+    text = [
+        "  ".join((str.rjust if 2 <= i <= 5 else str.ljust)(line[i], widths[i]) for i in columns).rstrip()
+        for line in lines
+    ]
+    for trait, model in record["null_models"].items():
+        if model["reason"]:
+            text.append(f"{trait}: RN-Resid-Adj is not recommended: {model['reason']}")
+        if model["recommended"] and model["recommended"] not in model["approaches"]:
+            text.append(f"{trait}: the recommended approach, {model['recommended']}, was not run")
+    return "\n".join(text)

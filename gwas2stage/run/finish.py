@@ -1,0 +1,78 @@
+"""Finished shards to a result."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+
+from gwas2stage.errors import InputError
+from gwas2stage.progress import log
+from gwas2stage.results.parts import group_of
+from gwas2stage.results.schema import HITS, LOG, SUMMARY
+from gwas2stage.results.summary import closing_table, summarise, write_hits, write_summary
+from gwas2stage.results.tally import Tally
+from gwas2stage.results.workspace import ShardState, Workspace
+from gwas2stage.run.blocks import DIPLOID_SITES, HAPLOID_HETEROZYGOTES
+
+
+def tally_parts(tallies: Sequence[Tally], folder: Path, names: Iterable[str], threads: int) -> None:
+    by_group: list[list[str]] = [[] for _ in tallies]
+    for name in sorted(names):
+        by_group[group_of(name)].append(name)
+
+    def add(tally: Tally, parts: list[str]) -> None:
+        for name in parts:
+            try:
+                tally.add_part(folder / name)
+            except (pa.ArrowException, OSError):
+                shard = int(name.split("-")[2])
+                raise InputError(
+                    f"{folder / name} is damaged: run shard {shard} again, without --resume"
+                ) from None
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(add, tallies, by_group))
+
+
+def _warn_of(counts: Counter[str]) -> None:
+    if counts[HAPLOID_HETEROZYGOTES]:
+        log.warning(
+            f"{counts[HAPLOID_HETEROZYGOTES]:,} heterozygous calls on X in males, or on Y or MT, were set to"
+            " missing. Many of them mean wrong sex codes (plink2 --check-sex)"
+        )
+    if counts[DIPLOID_SITES]:
+        log.warning(
+            f"{counts[DIPLOID_SITES]:,} variants are heterozygous in many males or haploid samples, and were not"
+            " tested: split off the pseudo-autosomal regions (plink2 --split-par), or correct the sex codes"
+        )
+
+
+def finish(
+    workspace: Workspace, states: Sequence[ShardState], tallies: Sequence[Tally], lines: list[str]
+) -> None:
+    """`lines` is the log so far, and still receives what is logged."""
+    counts = sum((Counter(state.counts) for state in states), Counter())
+    record = states[0].record | {
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "warnings": dict(counts),
+        "resources": {
+            "shards": len(states),
+            "threads": max(state.resources["threads"] for state in states),
+            "seconds": round(sum(state.resources["seconds"] for state in states), 2),
+            "peak_memory_bytes": max(state.resources["peak_memory_bytes"] for state in states),
+        },
+        "parts": sorted(name for state in states for name in state.parts),
+    }
+    rows = summarise(record, tallies)
+    _warn_of(counts)
+    if not any(row["n_tested"] for row in rows):
+        log.warning("nothing could be tested: see the filters, and the status column")
+    with workspace.publishing(record) as folder:
+        write_summary(folder / SUMMARY, rows)
+        write_hits(folder / HITS, tallies)
+        closing = f"\n{closing_table(record, rows)}\n\nResults: {workspace.directory}"
+        (folder / LOG).write_text("\n".join([*lines, closing, ""]), "utf-8", "backslashreplace")
+    log.info(closing)

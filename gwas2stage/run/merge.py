@@ -1,0 +1,91 @@
+"""`merge`: check the shards in a directory, and finish their run."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
+from os import PathLike
+from typing import Any
+
+from gwas2stage.errors import InputError
+from gwas2stage.options.declare import path, refuse_unknown
+from gwas2stage.options.study import CommonOptions, Shard
+from gwas2stage.progress import log, messages, transcript
+from gwas2stage.resources import allowed_cpus, thread_limit
+from gwas2stage.results.finished import Results
+from gwas2stage.results.tally import new_tallies
+from gwas2stage.results.workspace import ShardState, Workspace
+from gwas2stage.run.finish import finish, tally_parts
+
+
+def as_ranges(numbers: Iterable[int]) -> str:
+    """1-3,7: as schedulers take a job array."""
+    runs = [
+        [number for _, number in run]
+        for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    ]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def shard_faults(
+    workspace: Workspace, states: dict[Shard, ShardState], total: int, fingerprint: str
+) -> dict[int, str]:
+    """Why each shard that must run again is not ready to merge."""
+    faults = {}
+    for number in range(1, total + 1):
+        state = states.get(Shard(number, total))
+        if state is None:
+            faults[number] = "missing"
+        elif state.fingerprint != fingerprint:
+            faults[number] = "run with other inputs, options or null models"
+        elif not state.finished or not workspace.is_intact(state):
+            faults[number] = "unfinished"
+    return faults
+
+
+def load_states(workspace: Workspace) -> dict[Shard, ShardState]:
+    """The most recently active last. Shards of one run share a record, which is large with many traits."""
+    states: dict[Shard, ShardState] = {}
+    records: dict[str, dict[str, Any]] = {}
+    for shard in workspace.shards():
+        if state := workspace.load(shard):
+            state.record = records.setdefault(state.fingerprint, state.record)
+            states[shard] = state
+    return states
+
+
+def _ready_shards(workspace: Workspace, states: dict[Shard, ShardState]) -> list[ShardState]:
+    # The run is the latest way of sharding, with the inputs that most of its shards had.
+    total = list(states)[-1].total
+    prints = Counter(state.fingerprint for shard, state in reversed(states.items()) if shard.total == total)
+    if faults := shard_faults(workspace, states, total, prints.most_common(1)[0][0]):
+        causes = "; ".join(
+            f"{as_ranges(number for number in faults if faults[number] == cause)} {cause}"
+            for cause in dict.fromkeys(faults.values())
+        )
+        raise InputError(f"{workspace.directory}: run shards {as_ranges(faults)} of {total} again ({causes})")
+    return [states[Shard(number, total)] for number in range(1, total + 1)]
+
+
+def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
+    """Finish a sharded run. The keywords are `threads`, `overwrite` and `quiet`."""
+    refuse_unknown(keywords, CommonOptions)
+    options, workspace = CommonOptions.among(keywords), Workspace(path(directory))
+    results, threads = Results(workspace.directory), options.threads or allowed_cpus()
+    with messages(options.quiet), transcript() as lines, thread_limit(threads):
+        workspace.complete_publishing()
+        if not (started := load_states(workspace)):
+            if not results.is_finished:
+                raise InputError(f"{workspace.directory} holds no shards to merge")
+            log.info(f"{workspace.directory} is already merged")
+            return results
+        states = _ready_shards(workspace, started)
+        workspace.check_replaceable(options.overwrite or all(state.overwrite for state in states))
+        first = states[0]
+        lines += first.log
+        for state in states[1:]:
+            lines += [line for line in state.log if line not in first.log]
+        tallies, parts = new_tallies(first.record), [name for state in states for name in state.parts]
+        tally_parts(tallies, workspace.parts_folder(first.fingerprint), parts, threads)
+        log.info(f"Merged {len(states):,} shards")
+        finish(workspace, states, tallies, lines)
+    return results
