@@ -51,7 +51,7 @@ def plink2(*words):
 
 def read_results(directory, table="variants"):
     frame = pd.read_parquet(Path(directory) / table)
-    return frame.astype({name: str for name in frame.select_dtypes("category")})
+    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), str))
 
 
 def read_summary(directory):

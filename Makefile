@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/installed-demo
+	$(BIN)/gwas2stage scan --bfile examples/cohort --pheno examples/pheno.tsv --covar examples/covar.tsv \
+		--out demo --overwrite
+	$(BIN)/gwas2stage report demo
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest -q -n 2
+
+lint: .venv/installed-lint .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/installed-demo
+	$(BIN)/python -m benchmarks.scan
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter-out demo,$*),[$*])"
+	touch $@
