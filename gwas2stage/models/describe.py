@@ -30,14 +30,21 @@ def _distribution(values: Floats) -> dict[str, Any]:
 
 def describe_residuals(stages: TwoStages) -> dict[str, Any]:
     """The histograms have equal bins from -`bin_limit` to `bin_limit` SDs, and the outer two are open."""
-    ties = np.unique(stages.trait, return_counts=True)[1]
     return {
         "bin_limit": _BIN_LIMIT,
-        "largest_tie_share": float(ties.max() / len(stages.trait)),
-        "distinct_values": len(ties),
+        "largest_tie_share": stages.ties.largest_share,
+        "distinct_values": len(stages.ties.values),
+        "heavy_ties": stages.ties.heavy,
         "raw": _distribution(stages.residuals),
         "ranked": _distribution(stages.outcome("ranked residual")),
     }
+
+
+def describe_spreads(stages: TwoStages) -> list[dict[str, Any]]:
+    return [
+        {"factor": item.factor.name, "level": item.level, "variance_ratio": item.variance_ratio, "z": item.z}
+        for item in stages.spreads
+    ]
 
 
 def _describe_fit(design: Design, fit: Fit) -> dict[str, Any]:
@@ -65,11 +72,25 @@ def _beta_unit(approach: str, stages: TwoStages) -> str:
     return "normal scores (SD 1) per effect allele"
 
 
+def _describe_alignment(approach: str, stages: TwoStages) -> dict[str, Any]:
+    if APPROACHES[approach].outcome != "aligned rank":
+        return {}
+    return {
+        "ranked_first": stages.alignment.ranked_first,
+        "curved": stages.alignment.curved,
+        "ranked_within": stages.strata[1],
+    }
+
+
 def describe_fits(design: Design, stages: TwoStages, fits: Mapping[str, Fit]) -> dict[str, Any]:
     return {
         "stage_1": _describe_fit(design, stages.first_stage),
         "approaches": {
-            name: {"beta_unit": _beta_unit(name, stages), **_describe_fit(design, fit)}
+            name: {
+                "beta_unit": _beta_unit(name, stages),
+                **_describe_alignment(name, stages),
+                **_describe_fit(design, fit),
+            }
             for name, fit in fits.items()
         },
     }

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from gwas2stage.approaches import APPROACHES, PAPER_APPROACHES
-from gwas2stage.arrays import Ints
+from gwas2stage.arrays import Floats, Ints
 from gwas2stage.errors import InputError
-from gwas2stage.models.describe import describe_fits, describe_residuals
+from gwas2stage.models.describe import describe_fits, describe_residuals, describe_spreads
 from gwas2stage.models.design import COLLINEAR_LENGTH, Covariates, Design, build_design
 from gwas2stage.models.recommend import Recommendation, recommend
 from gwas2stage.models.regression import Fit, LeastSquares, Regression
-from gwas2stage.models.stages import Ranking, TwoStages
+from gwas2stage.models.stages import People, Ranking, TwoStages
+from gwas2stage.models.ties import personal_draws
 from gwas2stage.options.study import ApproachOptions
 from gwas2stage.samples.cohort import Cohort, Factor
 
@@ -70,6 +71,28 @@ def _ranking(cohort: Cohort, rows: Ints, options: ApproachOptions) -> Ranking:
     return Ranking(options.rank_offset, groups.codes, rescale)
 
 
+def _two_valued(name: str, column: Floats, rows: Ints) -> Factor | None:
+    """A numeric covariate such as sex, as the two groups that it stands for."""
+    if len(np.unique(column[rows[:50]])) > 2:
+        return None
+    values = column[rows]
+    low, high = values.min(), values.max()
+    if low == high or ((values > low) & (values < high)).any():
+        return None
+    return Factor(name, (f"{low:g}", f"{high:g}"), (values == high).astype(np.intp))
+
+
+def _people(cohort: Cohort, rows: Ints) -> People:
+    allowed_for = [factor.take(rows) for factor in (cohort.variance_group, cohort.rank_within) if factor]
+    factors = [factor.take(rows) for factor in cohort.categorical]
+    factors += filter(None, (_two_valued(name, column, rows) for name, column in cohort.numeric.items()))
+    return People(
+        lambda: personal_draws(cohort.ids.take(rows)),
+        [factor for factor in factors if all(factor.name != other.name for other in allowed_for)],
+        [factor.codes for factor in allowed_for],
+    )
+
+
 def fit_null_model(
     cohort: Cohort,
     covariates: Covariates,
@@ -84,13 +107,15 @@ def fit_null_model(
     design = build_design(covariates, rows, candidates) if len(rows) else None
     if design is None or len(rows) - design.rank < MIN_RESIDUAL_DF:
         raise InputError(f"{len(rows)} samples are too few for {len(candidates)} covariate columns")
-    stages = TwoStages(values, _regression(cohort, design), _ranking(cohort, rows, options))
+    stages = TwoStages(
+        values, _regression(cohort, design), _people(cohort, rows), _ranking(cohort, rows, options)
+    )
     unexplained = LeastSquares(stages.regression.basis).fit(values, adjusted=True).projected
     if unexplained.std() <= 10 * COLLINEAR_LENGTH * values.std():
         raise InputError("the covariates explain it wholly: leave it, or its copy among them, out")
 
-    recommendation = recommend(stages, [factor.take(rows) for factor in cohort.categorical])
-    names = approaches or options.approach or PAPER_APPROACHES
+    recommendation = recommend(stages)
+    names = approaches or options.approach or (*PAPER_APPROACHES, recommendation.approach)
     fits = {name: stages.fit(approach) for name, approach in APPROACHES.items() if name in names}
     record = {
         "n": len(rows),
@@ -98,6 +123,7 @@ def fit_null_model(
         "dropped_covariates": [covariates.names[c] for c in candidates if c not in design.columns],
         "recommended": recommendation.approach,
         "reason": recommendation.reason,
+        "unequal_variances": describe_spreads(stages),
         "residuals": describe_residuals(stages),
         **describe_fits(design, stages, fits),
     }

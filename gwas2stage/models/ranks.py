@@ -1,5 +1,7 @@
 """Rank-normalisation."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -9,6 +11,18 @@ from gwas2stage.arrays import Floats, Ints
 def tie_tolerance(trait: Floats) -> float:
     """How far apart rounding can leave residuals of `trait` that are equal in exact arithmetic."""
     return float(1e-12 * trait.std() + 4 * np.finfo(float).eps * np.abs(trait).max())
+
+
+def _scores_of(ranks: Floats, count: int, offset: float) -> Floats:
+    return ndtri((ranks - offset) / (count - 2 * offset + 1))
+
+
+@lru_cache(maxsize=4)
+def ascending_scores(count: int, offset: float) -> Floats:
+    """The normal scores of that many distinct values. Read-only."""
+    scores = _scores_of(np.arange(1.0, count + 1), count, offset)
+    scores.flags.writeable = False
+    return scores
 
 
 def rank_normalise(
@@ -21,13 +35,35 @@ def rank_normalise(
             scores[members] = rank_normalise(values[members], offset, tolerance)
         return scores
     order = np.argsort(values)
-    edges = np.flatnonzero(np.diff(values[order], prepend=-np.inf, append=np.inf) > tolerance)
-    average_ranks = (edges[:-1] + edges[1:] + 1) / 2
-    quantiles = (average_ranks - offset) / (len(values) - 2 * offset + 1)
-    scores[order] = np.repeat(ndtri(quantiles), np.diff(edges))
+    apart = np.diff(values[order]) > tolerance
+    if apart.all():
+        scores[order] = ascending_scores(len(values), offset)
+    else:
+        edges = np.flatnonzero(np.concatenate([[True], apart, [True]]))
+        average_ranks = (edges[:-1] + edges[1:] + 1) / 2
+        scores[order] = np.repeat(_scores_of(average_ranks, len(values), offset), np.diff(edges))
     return scores
 
 
 def group_members(groups: Ints) -> list[Ints]:
     """The rows of each group, for codes that count from 0."""
-    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    sizes = np.bincount(groups)
+    narrow = groups.astype(np.min_scalar_type(len(sizes)))  # NumPy sorts 8 and 16 bits by radix.
+    return np.split(np.argsort(narrow, kind="stable"), np.cumsum(sizes)[:-1])
+
+
+def centred_within(values: Floats, groups: Ints) -> Floats:
+    return values - (np.bincount(groups, values) / np.bincount(groups))[groups]
+
+
+def fenced(values: Floats) -> Floats:
+    """With wild values, such as a typing slip, pulled in to about 14 SDs of the others."""
+    tenth = len(values) // 10
+    low, high = np.sort(values)[[tenth, -1 - tenth]]
+    return np.clip(values, low - 5 * (high - low), high + 5 * (high - low)) if high > low else values
+
+
+def group_scales(values: Floats, groups: Ints) -> Floats:
+    """The SD of each sample's group. One sample's worth of the pooled variance keeps it above zero."""
+    squares = centred_within(fenced(values), groups) ** 2
+    return np.sqrt((np.bincount(groups, squares) + (squares.mean() or 1)) / np.bincount(groups))[groups]
