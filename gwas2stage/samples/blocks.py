@@ -83,7 +83,7 @@ def read_regular(
 ) -> dict[int, pa.ChunkedArray] | None:
     """Columns by position, if every row has `width` cells and those past the first `named` are empty."""
     parser, parts = _Parser(delimiter, width, named, text, floats), []
-    for block in file.blocks(first_line):
+    for block in file.blocks(first_line, len(text) + len(floats)):
         if block is None:
             return None
         part = parser.parse(block)

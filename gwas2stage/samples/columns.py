@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
+from gwas2stage.arrays import Bools, Floats, Ints, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.progress import log
 from gwas2stage.samples.cells import NUMBER, are_missing, where_matches
@@ -95,6 +95,9 @@ class Column:
         spellings, rows = encoded.dictionary, to_numpy(encoded.indices)
         # A column of whole numbers is saved with ".0" once it has a missing value.
         spellings = pc.replace_substring_regex(spellings, r"^(-?\d+)\.0*$", r"\1")
+        if not pc.all(pc.string_is_ascii(spellings)).as_py():  # Levels that look the same are the same.
+            spellings = texts(unicodedata.normalize("NFC", text) for text in spellings.to_pylist())
+        spellings = pc.replace_substring_regex(spellings, r"\pZ+", " ")
         absent = are_missing(spellings)
         if self.minus_nine != "value":
             absent = absent | where_matches(spellings, "^-9$")

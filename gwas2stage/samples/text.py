@@ -104,9 +104,10 @@ class TextFile:
                         raise self.fault(number, "the encoding is not UTF-8: save the file as UTF-8")
                     yield number, line
 
-    def blocks(self, first_line: int = 1) -> Iterator[bytes | None]:
+    def blocks(self, first_line: int = 1, columns: int = 1) -> Iterator[bytes | None]:
         """Whole lines, many at a time and not yet decoded. None: only `lines` can judge the file."""
         next(self.lines(), None)  # Refuses other formats.
+        size = _BLOCK_BYTES * min(1 + columns // 500, 6)  # Each column of each block has a fixed cost.
         with self.binary() as stream:
             if stream.read(3) != codecs.BOM_UTF8:
                 stream.seek(0)
@@ -114,7 +115,7 @@ class TextFile:
                 line = stream.readline(MAX_LINE_LENGTH)
                 if b"\r" in line.removesuffix(b"\r\n") or not line.endswith(b"\n"):
                     yield None
-            while block := stream.read(_BLOCK_BYTES) + stream.readline(MAX_LINE_LENGTH - _BLOCK_BYTES):
+            while block := stream.read(size) + stream.readline(MAX_LINE_LENGTH - size):
                 yield None if len(block) >= MAX_LINE_LENGTH or b"\0" in block else block
 
     def rows(self, delimiter: str, first_line: int = 1, ragged: bool = False) -> Iterator[Row]:
