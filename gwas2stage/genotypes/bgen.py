@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes import bgen_decoding, bgen_index, workers
+from gwas2stage.genotypes import bgen_decoding, bgen_index
+from gwas2stage.genotypes.coding import read_steps
 from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sample_files import read_oxford_sample
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource
@@ -21,7 +22,6 @@ from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, unsexed
 _MAGIC = b"bgen", bytes(4)
 _SITES_IN_CALL = 2**13
 _BYTES_IN_CALL = 2**22
-_FILE_BYTES_FOR_WORKER = 2**23
 
 
 class BgenSource(SiteSource):
@@ -43,7 +43,7 @@ class BgenSource(SiteSource):
         )
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
-            workers.warm_up(min(threads, 1 + self._size // _FILE_BYTES_FOR_WORKER))
+            self._warm_up(threads, self._size)
             listed = read_oxford_sample(sample) if sample else None
             with self._worker() as worker:
                 self._first, self._count, samples, embedded = worker.call(bgen_decoding.header, self._name)
@@ -70,19 +70,6 @@ class BgenSource(SiteSource):
         if embedded and embedded not in spellings and any(set(embedded) == set(ids) for ids in spellings):
             raise InputError(f"{listed.source} lists the samples of {self._path} in another order")
         return listed
-
-    def close(self) -> None:
-        workers.stop_idle()
-
-    @contextmanager
-    def _worker(self) -> Iterator[workers.Worker]:
-        try:
-            with workers.borrowed() as worker:
-                yield worker
-        except workers.WorkerError as error:
-            raise InputError(
-                f"{self._path} cannot be read, and may be truncated or corrupt: {error}"
-            ) from None
 
     def _site(self, record: bgen_decoding.Record) -> Site:
         offset, chromosome, position, name, alleles = record
@@ -134,6 +121,5 @@ class BgenSource(SiteSource):
                 worker.call(
                     bgen_decoding.dosages, self._name, offsets[rows], places[rows], self._reference_first
                 )
-                counted = np.ndarray(values[rows].shape, np.float32, worker.shared)
-                np.divide(counted, bgen_decoding.STEPS, out=values[rows], dtype=np.float64)
+                read_steps(worker.shared, bgen_decoding.STEPS, values[rows])
         return DosageBlock(values)

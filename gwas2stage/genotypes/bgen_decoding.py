@@ -35,7 +35,14 @@ def _open(path: str) -> tuple[Any, Callable[[int], Any]]:
     # The reader's own random access first loads every variant. A variant's pickle holds just its offset.
     with warnings.catch_warnings(action="ignore"):
         variant, (stream, _, *rest) = next(reader).__reduce__()
-    return reader, lambda offset: variant(stream, offset, *rest)
+
+    def variant_at(offset: int) -> Any:
+        try:
+            return variant(stream, offset, *rest)
+        except IndexError:
+            raise ValueError("it is truncated or corrupt") from None
+
+    return reader, variant_at
 
 
 def header(_: mmap, path: str) -> tuple[int, int, int, list[str] | None]:

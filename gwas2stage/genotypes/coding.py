@@ -1,5 +1,7 @@
 """From what the libraries decode to what a block holds."""
 
+from mmap import mmap
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,6 +21,10 @@ def count_steps(dosages: Singles, steps: int, out: Singles) -> None:
     dosages -= out
     if np.fmax.reduce(np.abs(dosages)) > _SINGLE_ERROR * steps:
         out += dosages
+
+
+def read_steps(shared: mmap, steps: int, out: NDArray[np.float64]) -> None:
+    np.divide(np.ndarray(out.shape, np.float32, shared), steps, out=out, dtype=np.float64)
 
 
 def pack_counts(counts: NDArray[np.int8]) -> NDArray[np.uint8]:

@@ -22,9 +22,10 @@ def _samples(table: Table, *positions: int | None) -> SampleIds:
     """From the columns of FID, IID, sex and phenotype."""
     columns = table.read([position for position in positions if position is not None])
     family, individual, sex, phenotype = (
-        None if position is None else pa.concat_arrays(columns[position].chunks) for position in positions
+        None if position is None else columns[position].combine_chunks() for position in positions
     )
-    assert individual is not None
+    if not individual:
+        raise InputError(f"{table.path}: no samples")
     codes = np.full(len(individual), UNKNOWN_SEX) if sex is None else _sex_codes(sex)
     return SampleIds(str(table.path), family, individual, codes, phenotype)
 

@@ -3,6 +3,7 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -13,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
+from gwas2stage.errors import InputError
+from gwas2stage.genotypes import workers
 from gwas2stage.genotypes.chromosomes import canonical
 from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
@@ -23,6 +26,7 @@ from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
 _SITES_IN_TABLE = 2**15
 _MOST_SITES_REMEMBERED = 2**21
 _SITES_FOR_SEX = 100
+_FILE_BYTES_FOR_WORKER = 2**22
 _OUTSIDE_PAR = Region("X", 2_781_480, 154_931_043)  # In both GRCh37 and GRCh38.
 
 
@@ -83,6 +87,20 @@ class SiteSource(Source):
         self._new_offsets: list[Ints] = []
         self._offsets: Ints = np.empty(0, np.int64)
         self._first_locators: Ints = self._offsets
+
+    def _warm_up(self, threads: int, file_bytes: int) -> None:
+        workers.warm_up(min(threads, 1 + file_bytes // _FILE_BYTES_FOR_WORKER))
+
+    @contextmanager
+    def _worker(self) -> Iterator[workers.Worker]:
+        try:
+            with workers.borrowed() as worker:
+                yield worker
+        except workers.WorkerError as error:
+            raise InputError(f"{self._path} cannot be read: {error}") from None
+
+    def close(self) -> None:
+        workers.stop_idle()
 
     @abstractmethod
     def _all_sites(self) -> Iterator[Site]: ...

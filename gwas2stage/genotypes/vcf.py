@@ -1,34 +1,43 @@
 """VCF, bgzipped VCF and BCF: DS where a sample has it, and otherwise GT.
 
-htslib parses without the GIL, but cyvcf2 cannot seek. So each thread copies the records that it wants to a
-temporary file, and that is all that htslib ever opens.
+cyvcf2 cannot seek to a record, so the wanted ones are copied to a worker's file in memory. That is all that
+htslib ever opens: it would take a path such as s3://... for a URL.
 """
 
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
+from gwas2stage.genotypes import vcf_decoding
 from gwas2stage.genotypes.bgzf import BlockFile, Cursor
-from gwas2stage.genotypes.coding import pack_counts, recode_counts
+from gwas2stage.genotypes.chromosomes import HAPLOID, canonical
+from gwas2stage.genotypes.coding import read_steps
 from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
-from gwas2stage.genotypes.vcf_decoding import Genotypes, fault
+from gwas2stage.genotypes.vcf_decoding import Batch, Wanted
 from gwas2stage.genotypes.vcf_index import read_index
 from gwas2stage.genotypes.vcf_records import open_records
-from gwas2stage.samples.ids import unsexed
+from gwas2stage.genotypes.workers import Worker
+from gwas2stage.samples.ids import FEMALE, unsexed
 
-_BATCH_BYTES = 2**25
+_BATCH_BYTES = 2**24
+
+
+def _wanted(site: Site) -> Wanted:
+    chromosome, alternatives = (
+        canonical(site.chromosome),
+        len(site.alternatives) - (site.alternatives == ["."]),
+    )
+    return Wanted(
+        f"{site.chromosome}:{site.position}", chromosome if chromosome in HAPLOID else None, alternatives, []
+    )
 
 
 class VcfSource(SiteSource):
@@ -40,6 +49,9 @@ class VcfSource(SiteSource):
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
             self._records = open_records(self._file)
+            self._warm_up(threads, self._file.size)
+            if Cursor(self._file, self._records.first).at_end():
+                raise InputError(f"{path}: no variants")
             self.files, names = [path], self._records.samples
             self.has_dosages, self.has_packed = self._records.has_dosages, not self._records.has_dosages
             self.samples = unsexed(str(path), None, texts(names))
@@ -48,6 +60,7 @@ class VcfSource(SiteSource):
 
     def close(self) -> None:
         self._file.close()
+        super().close()
 
     def _locators(self, offsets: Ints) -> Ints:
         return self._file.ranks(offsets)
@@ -84,55 +97,46 @@ class VcfSource(SiteSource):
                     return contigs, end
         raise StaleIndexError
 
-    def _parse(self, sites: list[Site], copy: IO[bytes]) -> Iterator[Genotypes]:
-        from cyvcf2.cyvcf2 import VCF, set_htslib_log_level
-
-        set_htslib_log_level(0)
-        copy.seek(0)
-        site = sites[0]
-        try:
-            with closing(VCF(f"/dev/fd/{copy.fileno()}")) as reader:
-                for site in sites:
-                    yield Genotypes(site, next(reader), self.samples, self.has_dosages)
-        except InputError:
-            raise
-        except Exception:  # cyvcf2 raises nothing more particular.
-            raise fault(self._path, site, "has a malformed genotype, dosage or other field") from None
-
-    def _genotypes(self, offsets: Ints) -> Iterator[Genotypes]:
-        cursor, waiting = Cursor(self._file, self._records.first), offsets.tolist()[::-1]
-        while waiting:
-            with tempfile.TemporaryFile() as copy:
-                copy.write(self._records.header)
-                sites, size = [], 0
-                while waiting and size < _BATCH_BYTES:
-                    cursor.seek(waiting[-1])
+    def _batches(self, worker: Worker, offsets: Ints, places: Ints) -> Iterator[tuple[slice, Batch]]:
+        """Copy the variants' records to the worker's file, some at a time."""
+        cursor, copy, done = Cursor(self._file, self._records.first), worker.scratch, 0
+        most_rows = max(1, _BATCH_BYTES // (4 * len(self.samples)))
+        while done < len(offsets):
+            copy.seek(0)
+            copy.write(self._records.header)
+            first, records, size = done, list[Wanted](), 0
+            while done < min(len(offsets), first + most_rows) and size < _BATCH_BYTES:
+                if done == first or offsets[done] != offsets[done - 1]:
+                    cursor.seek(int(offsets[done]))
                     record = self._records.next(cursor)
-                    sites.append(self._records.site(waiting.pop(), record))
+                    records.append(_wanted(self._records.site(int(offsets[done]), record)))
                     size += copy.write(self._records.for_htslib(record))
-                yield from self._parse(sites, copy)
+                records[-1].places.append(int(places[done]))
+                done += 1
+            copy.truncate()
+            copy.seek(0)  # Off Linux, the worker shares this position.
+            yield (
+                slice(first, done),
+                Batch(copy.fileno(), records, self.samples.sex == FEMALE, self.has_dosages),
+            )
 
     def _ploidies(self, offsets: Ints) -> Ints:
-        return np.array([genotypes.ploidy() for genotypes in self._genotypes(offsets)])
-
-    def _decode(
-        self, locators: Ints, decode: Callable[[Genotypes, int, Any], None], rows: NDArray[Any]
-    ) -> None:
-        offsets, places = self._locate(locators)
-        sites, counts = np.unique(offsets, return_counts=True)
-        wanted = zip(places.tolist(), rows, strict=True)
-        for genotypes, count in zip(self._genotypes(sites), counts.tolist(), strict=True):
-            for place, row in islice(wanted, count):
-                decode(genotypes, place, row)
+        with self._worker() as worker:
+            batches = self._batches(worker, offsets, np.zeros_like(offsets))
+            return np.concatenate([worker.call(vcf_decoding.ploidies, batch) for _, batch in batches])
 
     def read(self, locators: Ints) -> Block:
         samples = len(self.samples)
-        if self.has_dosages:
-            values = np.empty((len(locators), samples))
-            self._decode(locators, Genotypes.dosage, values)
-            return DosageBlock(values)
-        counts = np.empty((len(locators), samples + -samples % 4), np.int8)
-        self._decode(locators, Genotypes.count, counts[:, :samples])
-        rows = pack_counts(counts)
-        recode_counts(rows)
-        return PackedBlock(rows, samples)
+        with self._worker() as worker:
+            batches = self._batches(worker, *self._locate(locators))
+            if self.has_dosages:
+                values = np.empty((len(locators), samples))
+                for rows, batch in batches:
+                    worker.call(vcf_decoding.dosages, batch)
+                    read_steps(worker.shared, vcf_decoding.STEPS, values[rows])
+                return DosageBlock(values)
+            packed = np.empty((len(locators), -(-samples // 4)), np.uint8)
+            for rows, batch in batches:
+                worker.call(vcf_decoding.calls, batch)
+                packed[rows] = np.ndarray(packed[rows].shape, np.uint8, worker.shared)
+            return PackedBlock(packed, samples)

@@ -33,6 +33,8 @@ def _anonymous_file() -> int:
 
 class Worker:
     def __init__(self) -> None:
+        # A file for a library to open as /dev/fd/N, with the same N in both processes.
+        self.scratch = os.fdopen(_anonymous_file(), "wb")
         descriptor = _anonymous_file()
         try:
             os.ftruncate(descriptor, SHARED_BYTES)
@@ -42,7 +44,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[descriptor],
+                pass_fds=[descriptor, self.scratch.fileno()],
                 env=os.environ
                 | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Out of Ctrl-C's reach: the parent decides.
@@ -71,7 +73,7 @@ class Worker:
         return result
 
     def stop(self) -> None:
-        with suppress(BrokenPipeError), self._process:
+        with suppress(OSError), self.scratch, self._process:
             self._process.kill()
 
 
