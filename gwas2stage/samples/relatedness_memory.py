@@ -21,5 +21,10 @@ def refuse_too_large(name: str, samples: int, matrices: int, shared_basis: bool,
     if needed > allowed:
         raise InputError(
             f"{name}: a dense model of {samples:,} samples needs about {format_bytes(needed)} of memory, and "
-            f"this job has {format_bytes(allowed)}: use a sparse matrix, as from `gwas2stage grm --sparse 0.05`"
+            f"this job has {format_bytes(allowed)}: use a sparse one, from gwas2stage grm --sparse 0.05"
         )
+
+
+def is_dense(samples: int, nonzeros: int) -> bool:
+    """Whether a matrix is better held in full, whatever the format that it came in."""
+    return nonzeros > samples**2 / 10

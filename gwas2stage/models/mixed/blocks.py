@@ -29,17 +29,24 @@ class Blocks:
                 start = end
 
     @cached_property
-    def positions(self) -> tuple[Ints, Ints]:
-        """The row and the column of each entry."""
-        firsts = np.repeat(np.cumsum(self.sizes) - self.sizes, self.sizes)
-        lengths = np.arange(len(self.members)) - firsts + 1
-        columns = np.arange(lengths.sum()) + np.repeat(firsts + lengths - np.cumsum(lengths), lengths)
-        return np.repeat(self.members, lengths), self.members[columns]
+    def _row_lengths(self) -> Ints:
+        return np.arange(1, len(self.members) + 1) - np.repeat(np.cumsum(self.sizes) - self.sizes, self.sizes)
 
     @cached_property
     def on_diagonal(self) -> Ints:
-        """The entry of each member's own variance."""
-        return np.flatnonzero(np.equal(*self.positions))
+        """The entry of each member's own variance, which ends its row."""
+        return np.cumsum(self._row_lengths) - 1
+
+    @cached_property
+    def member_columns(self) -> Ints:
+        """The column of each entry, as a place among the members."""
+        lags = np.repeat(self.on_diagonal - np.arange(len(self.members)), self._row_lengths)
+        return np.arange(len(lags)) - lags
+
+    @cached_property
+    def positions(self) -> tuple[Ints, Ints]:
+        """The row and the column of each entry, as samples."""
+        return np.repeat(self.members, self._row_lengths), self.members[self.member_columns]
 
     @cached_property
     def multiplicities(self) -> Floats:

@@ -23,7 +23,7 @@ def _indicators(factor: Factor) -> Any:
 
 
 class Terms:
-    """The A_k in order: relationship matrices, Z Z' of each grouping effect, each residual group's diagonal."""
+    """The A_k in order: relationship matrices, Z Z' of each grouping effect, each group's diagonal."""
 
     def __init__(
         self, relatedness: Sequence[Relatedness], random_effects: Sequence[Factor], groups: Factor

@@ -43,16 +43,18 @@ class Reduction:
         return np.concatenate([columns[:1], rest])
 
     @cached_property
-    def _basis(self) -> Floats:
+    def _bases(self) -> dict[type, NDArray[Any]]:
         basis = np.zeros(self.matrix.shape)
         basis[0, 0] = 1
         basis[1:, 1:] = lapack.dorgqr(self.reflectors, self.scalars, _LAPACK_BLOCK * len(basis))[0]
-        return basis
+        return {np.float64: basis}
 
-    def basis(self) -> Floats:
+    def basis(self, kind: type = np.float64) -> NDArray[Any]:
         """Q itself, formed on first use."""
         with _forming_basis:
-            return self._basis
+            if kind not in self._bases:
+                self._bases[kind] = self._bases[np.float64].astype(kind)
+            return self._bases[kind]
 
 
 # By the id of the matrix, which a reduction keeps alive. Traits with the same samples share one.

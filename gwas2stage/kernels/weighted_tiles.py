@@ -1,0 +1,277 @@
+"""Compiled quadratic forms of centred dosages, with sixteen variants in the lanes of a vector."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+from gwas2stage.arrays import Floats, Ints
+from gwas2stage.genotypes.source import Block, PackedBlock
+from gwas2stage.kernels.jit import inline, kernel
+from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, padded
+from gwas2stage.kernels.vectors import I8, I32, I64, Emitter, Value, at, emitted, like
+
+Singles = NDArray[np.float32]
+
+RUN = 32  # Samples whose terms are summed in single precision.
+MOST_COLUMNS = 5  # Their sums fit in the registers.
+
+_F32, _F64 = ir.FloatType(), ir.DoubleType()
+_WORDS, _SINGLES, _DOUBLES = (ir.VectorType(kind, LANES) for kind in (I32, _F32, _F64))
+_FUSED = ("contract",)
+
+
+def _step(e: Emitter, address: Value, index: Value, stride: int) -> Value:
+    return e.add(address, e.mul(index, I64(stride)))
+
+
+def _index(e: Emitter, address: Value, position: Value, ahead: int = 0) -> Value:
+    return e.sext(e.read(I32, _step(e, address, position, 4), 4 * ahead), I64)
+
+
+def _multiply_add(e: Emitter, left: Value, right: Value, total: Value) -> Value:
+    return e.fadd(e.fmul(left, right, flags=_FUSED), total, flags=_FUSED)
+
+
+@emitted
+def _turn_square(e: Emitter, addresses: Value, byte: Value, target: Value) -> None:
+    """Eight words of eight rows, transposed, and recoded to the dosage or 3 for a missing call."""
+    kind = ir.VectorType(I32, 8)
+    rows = [e.not_(e.read(kind, e.add(e.read(I64, addresses, 8 * lane), byte))) for lane in range(8)]
+    rows = [e.xor(row, e.and_(e.lshr(row, like(row, 1)), like(row, 0x55555555))) for row in rows]
+    for span in (1, 2, 4):
+        kept = [lane if not lane & span else 8 + lane - span for lane in range(8)]
+        for low in (low for low in range(8) if not low & span):
+            pair = rows[low], rows[low + span]
+            rows[low], rows[low + span] = e.lanes(kept, *pair), e.lanes([i + span for i in kept], *pair)
+    for word, row in enumerate(rows):
+        e.write(row, target, 4 * LANES * word)
+
+
+@inline
+def _turn(addresses: Ints, first: int, sideways: Ints) -> None:
+    for word in range(0, len(sideways), 8):
+        for lane in range(0, LANES, 8):
+            _turn_square(at(addresses, first + lane), 4 * word, at(sideways, word, lane))
+
+
+def _word_address(e: Emitter, sideways: Value, place: Value) -> Value:
+    return _step(e, sideways, e.lshr(place, I64(4)), 4 * LANES)
+
+
+def _centred_calls(e: Emitter, sideways: Value, place: Value, means: Value) -> Value:
+    words = e.read(_WORDS, _word_address(e, sideways, place))
+    shift = e.spread(e.trunc(e.shl(e.and_(place, I64(15)), I64(1)), I32), LANES)
+    calls = e.and_(e.lshr(words, shift), like(words, 3))
+    is_missing = e.icmp_signed("==", calls, like(calls, 3))
+    return e.select(is_missing, means.type(None), e.fsub(e.sitofp(calls, means.type), means))
+
+
+@emitted
+def _add_run(
+    e: Emitter,
+    sideways: Value,
+    places: Value,
+    lengths: Value,
+    weights: Value,
+    columns: Value,
+    centres: Value,
+    block: Value,
+    scale: Value,
+    totals: Value,
+) -> Value:
+    """Gives the address of the next run's weights."""
+    cursor = cgutils.alloca_once_value(e, weights)
+    for count in range(1, MOST_COLUMNS + 1):
+        with e.if_then(e.icmp_signed("==", columns, I64(count))):
+            sums = [cgutils.alloca_once_value(e, _SINGLES(None)) for _ in range(count)]
+
+            def add_term(left: Value, right: Value, sums: list[Value] = sums) -> None:
+                product = _multiply_add(e, left, right, e.read(_SINGLES, centres, 4 * LANES))
+                for column, total in enumerate(sums):
+                    weight = e.spread(e.read(_F32, e.load(cursor), 4 * column), LANES)
+                    e.store(_multiply_add(e, product, weight, e.load(total)), total)
+                e.store(e.add(e.load(cursor), I64(4 * len(sums))), cursor)
+
+            with cgutils.for_range(e, I64(RUN)) as sample:
+                later = _word_address(e, sideways, _index(e, places, sample.index, RUN))
+                pointer = e.inttoptr(later, I8.as_pointer())
+                e.builtin("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+                own = _centred_calls(e, sideways, _index(e, places, sample.index), e.read(_SINGLES, centres))
+                earlier = _index(e, lengths, sample.index)
+                e.write(own, _step(e, block, earlier, 4 * LANES))
+                with cgutils.for_range(e, earlier) as other:
+                    add_term(own, e.read(_SINGLES, _step(e, block, other.index, 4 * LANES)))
+                add_term(own, own)
+            factor = e.spread(e.read(_F64, scale), LANES)
+            for column, total in enumerate(sums):
+                before = e.read(_DOUBLES, totals, 8 * LANES * column)
+                after = _multiply_add(e, e.fpext(e.load(total), _DOUBLES), factor, before)
+                e.write(after, totals, 8 * LANES * column)
+    return e.load(cursor)
+
+
+@kernel(
+    "int64[::1], int32[:, ::1], int32[::1], int32[::1], float32[:, ::1], float64[::1], float32[:, :, ::1],"
+    " float32[:, ::1], float64[:, :, ::1]"
+)
+def block_sums(
+    addresses: Ints,
+    sideways: Ints,
+    places: Ints,
+    earlier: Ints,
+    weights: Singles,
+    scales: Floats,
+    centres: Singles,
+    block: Singles,
+    totals: Floats,
+) -> None:
+    """totals[tile, column] += sum of scale x weight x (g_i g_j + offset), over the lower triangles of blocks.
+
+    Each sample has `earlier` ones in its block, and each run of samples has a scale. `places` goes on for
+    one more run. centres[tile]: the means, then the offsets. `sideways` and `block` are scratch.
+    """
+    for tile in range(len(totals)):
+        _turn(addresses, tile * LANES, sideways)
+        cursor = at(weights, 0)
+        for run in range(len(scales)):
+            cursor = _add_run(
+                at(sideways, 0),
+                at(places, run * RUN),
+                at(earlier, run * RUN),
+                cursor,
+                weights.shape[1],
+                at(centres, tile),
+                at(block, 0),
+                at(scales, run),
+                at(totals, tile),
+            )
+
+
+@emitted
+def _write_centred(e: Emitter, sideways: Value, place: Value, means: Value, target: Value) -> None:
+    e.write(_centred_calls(e, sideways, place, e.read(_DOUBLES, means)), target)
+
+
+@kernel("int64[::1], int32[:, ::1], int64[::1], float64[::1], float64[:, ::1]")
+def _centre_calls(addresses: Ints, sideways: Ints, places: Ints, means: Floats, out: Floats) -> None:
+    for first in range(0, len(addresses), LANES):
+        _turn(addresses, first, sideways)
+        for row in range(len(places)):
+            if places[row] >= 0:
+                _write_centred(at(sideways, 0), places[row], at(means, first), at(out, row, first))
+
+
+@kernel("float64[:, ::1], int64[::1], float64[::1], float64[:, ::1]")
+def _centre_dosages(dosages: Floats, places: Ints, means: Floats, out: Floats) -> None:
+    for first in range(0, len(dosages), LANES):
+        for row in range(len(places)):
+            if places[row] >= 0:
+                for variant in range(first, min(first + LANES, len(dosages))):
+                    value = dosages[variant, places[row]] - means[variant]
+                    out[row, variant] = value if value == value else 0
+
+
+def in_lanes(values: NDArray[Any]) -> NDArray[Any]:
+    """A value for each variant, with the last repeated to fill its vector."""
+    return np.append(values, np.repeat(values[-1:], -len(values) % LANES))
+
+
+def sideways_scratch(block: PackedBlock) -> Ints:
+    return aligned_zeros((padded(block.samples, 128) // 16, LANES), np.int32)
+
+
+def centred(block: Block, variants: slice, places: Ints, means: Floats) -> Floats:
+    """(places, variants in whole vectors). Zero at missing calls, and at places of -1."""
+    means = in_lanes(means[variants].astype(float))
+    out = aligned_zeros((len(places), len(means)), np.float64)
+    if isinstance(block, PackedBlock):
+        rows = Rows.of(block.rows[variants])
+        _centre_calls(in_lanes(rows.addresses), sideways_scratch(block), places, means, out)
+    else:
+        _centre_dosages(np.require(block.values[variants], float, "CW"), places, means, out)
+    return out
+
+
+def _row_product(
+    e: Emitter, starts: Value, indices: Value, values: Value, matrix: Value, stride: Value
+) -> Value:
+    total, (start, end) = (
+        cgutils.alloca_once_value(e, _DOUBLES(None)),
+        (_index(e, starts, I64(i)) for i in (0, 1)),
+    )
+    with cgutils.for_range(e, end, start) as entry:
+        other = e.read(_DOUBLES, e.add(matrix, e.mul(_index(e, indices, entry.index), stride)))
+        value = e.spread(e.read(_F64, _step(e, values, entry.index, 8)), LANES)
+        e.store(_multiply_add(e, other, value, e.load(total)), total)
+    return e.load(total)
+
+
+@emitted
+def _add_bilinear(
+    e: Emitter,
+    starts: Value,
+    indices: Value,
+    values: Value,
+    matrix: Value,
+    stride: Value,
+    own: Value,
+    out: Value,
+) -> None:
+    product = _row_product(e, starts, indices, values, matrix, stride)
+    e.write(_multiply_add(e, product, e.read(_DOUBLES, own), e.read(_DOUBLES, out)), out)
+
+
+@kernel("int32[::1], int32[::1], float64[::1], float64[:, ::1], float64[::1]")
+def quadratic_forms(starts: Ints, indices: Ints, values: Floats, dosages: Floats, out: Floats) -> None:
+    """out += g'Ag for each column g, with A in compressed rows."""
+    for first in range(0, len(out), LANES):
+        for row in range(len(dosages)):
+            _add_bilinear(
+                at(starts, row),
+                at(indices, 0),
+                at(values, 0),
+                at(dosages, 0, first),
+                dosages.strides[0],
+                at(dosages, row, first),
+                at(out, first),
+            )
+
+
+@emitted
+def _add_solved(
+    e: Emitter,
+    starts: Value,
+    indices: Value,
+    values: Value,
+    weight: Value,
+    own: Value,
+    solved: Value,
+    row: Value,
+    out: Value,
+) -> None:
+    result = e.fsub(e.read(_DOUBLES, own), _row_product(e, starts, indices, values, solved, I64(8 * LANES)))
+    e.write(result, _step(e, solved, row, 8 * LANES))
+    weighted = e.fmul(result, e.spread(e.read(_F64, weight), LANES))
+    e.write(_multiply_add(e, weighted, result, e.read(_DOUBLES, out)), out)
+
+
+@kernel("int32[::1], int32[::1], float64[::1], float64[::1], float64[:, ::1], float64[:, ::1], float64[::1]")
+def solved_squares(
+    starts: Ints, indices: Ints, values: Floats, weights: Floats, dosages: Floats, solved: Floats, out: Floats
+) -> None:
+    """out += the weighted squares of (I + L)^-1 g, with L strictly lower. `solved` is scratch."""
+    for first in range(0, len(out), LANES):
+        for row in range(len(dosages)):
+            _add_solved(
+                at(starts, row),
+                at(indices, 0),
+                at(values, 0),
+                at(weights, row),
+                at(dosages, row, first),
+                at(solved, 0),
+                row,
+                at(out, first),
+            )
