@@ -37,12 +37,21 @@ class Plan(Protocol):
     def job(self, study: Study) -> Job: ...
 
 
-def _study(request: Request, source: Source, has_x: Callable[[], bool]) -> Study:
-    if request.run.null is None:
-        return fit_study(source, request.null, has_x, request.threads)
-    from gwas2stage.run.saved import load_study
+def _plan_and_study(
+    request: Request, source: Source, make_plan: Callable[[Request, Source], Plan]
+) -> tuple[Plan, Study]:
+    if request.run.null:
+        from gwas2stage.run.saved_samples import MatchedStudy
 
-    return load_study(request.run.null, source.samples)
+        saved = MatchedStudy(request.run.null, source)
+        plan = make_plan(request, saved.source)
+        return plan, saved.load("X" in plan.chromosomes)
+    with ThreadPoolExecutor(1) as helper:
+        planning = helper.submit(make_plan, request, source)
+        if request.threads == 1 or request.null.mixed.given():  # Report bad genotypes before a long fit.
+            planning.result()
+        study = fit_study(source, request.null, lambda: "X" in planning.result().chromosomes, request.threads)
+        return planning.result(), study
 
 
 def _earlier_work(request: Request, workspace: Workspace, fingerprint: str) -> ShardState | None:
@@ -65,7 +74,8 @@ def _check_room(request: Request, job: Job, groups: int, done: int) -> None:
     if memory > allowed_memory():
         log.warning(f"this job may use only {format_bytes(allowed_memory())} of memory")
     if size * _SURE_SHARE > free:
-        shortage = f"the output needs about {format_bytes(size)}, and {request.run.out} has {format_bytes(free)} free"
+        shortage = f"the output needs about {format_bytes(size)}, and {request.run.out} has"
+        shortage += f" {format_bytes(free)} free"
         if request.quality == QualityOptions():
             raise InputError(f"{shortage}: free some space, or choose fewer traits or approaches")
         log.warning(f"{shortage}, unless the filters remove enough variants")
@@ -82,29 +92,23 @@ def _run(
     results = Results(workspace.directory)
     inputs = request.inputs(source)
     fingerprint = request.fingerprint(inputs)
-    workspace.complete_publishing()
+    just_published = workspace.complete_publishing()
     state = _earlier_work(request, workspace, fingerprint)
     if (
         request.run.resume
         and not state
+        and (just_published or not request.common.overwrite)
         and results.is_finished
         and results.record["fingerprint"] == fingerprint
     ):
         log.info(f"{workspace.directory} is already finished")
         return
-    workspace.check_replaceable(request.common.overwrite)
+    workspace.check_replaceable(request.table, request.common.overwrite)
     if state and state.finished and request.run.shard:
         log.info(f"Shard {state.shard} is already finished")
         return
 
-    with ThreadPoolExecutor(1) as helper:
-        planning = helper.submit(make_plan, request, source)
-        if (
-            request.threads == 1 or request.null.mixed.given()
-        ):  # Report a bad genotype file before a long fit.
-            planning.result()
-        study = _study(request, source, lambda: "X" in planning.result().chromosomes)
-        plan = planning.result()
+    plan, study = _plan_and_study(request, source, make_plan)
     for note in plan.notes:
         log.info(note)
     job = plan.job(study)
@@ -112,16 +116,20 @@ def _run(
     record |= {"versions": versions(), "fingerprint": fingerprint, "inputs": inputs, **study.record}
     record |= plan.record | {"conventions": study.record["conventions"] | plan.record["conventions"]}
     tallies = new_tallies(record)
-    workspace.prepare(fingerprint)
+    workspace.check_replaceable(request.table, request.common.overwrite)  # The fit may have taken hours.
     if state:
         log.info(f"Resuming after {state.done:,} of {job.size:,} {record['table']}")
-        tally_parts(tallies, workspace.parts_folder(fingerprint), state.parts, request.threads)
+        tally_parts(tallies, workspace.parts_folder(state), state.parts, request.threads)
     state = state or ShardState(request.shard, record, request.common.overwrite)
     state.log, state.overwrite = lines, request.common.overwrite
+    workspace.prepare(state)
     _check_room(request, job, len(groups_of(record)), state.done)
-    workspace.save(state)
 
-    with Progress(job.size - state.done, record["table"], request.common.quiet) as progress:
+    with (
+        workspace.writing(state),
+        Progress(job.size - state.done, record["table"], request.common.quiet) as progress,
+    ):
+        workspace.save(state)
         short_parts = request.run.chunk_size is not None
         run_job(
             job,
@@ -133,6 +141,7 @@ def _run(
             progress=progress,
         )
     if changed := [path for path, stamp in _stamps(source).items() if stamp != stamps[path]]:
+        workspace.forget(state.shard)  # Any part may be from either version.
         raise InputError(f"{changed[0]}: the file changed while it was being read")
     seconds = time.monotonic() - start
     state.resources = {"threads": request.threads, "seconds": seconds, "peak_memory_bytes": peak_memory()}
@@ -144,7 +153,7 @@ def _run(
         workspace.save(state)
     else:
         log.info(f"Done: {job.size:,} {record['table']} in {seconds:.1f} s on {request.threads} threads")
-        workspace.check_replaceable(request.common.overwrite)
+        workspace.check_replaceable(request.table, request.common.overwrite)
         finish(workspace, [state], tallies, lines)
 
 

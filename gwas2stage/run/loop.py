@@ -80,7 +80,7 @@ class _Output:
         if not self._writers:
             chunks = 1 if self._short else _part_chunks(groups, state.done // job.chunk_size)
             self._part_end = min(state.done + chunks * job.chunk_size, job.size)
-            folder = self._workspace.parts_folder(state.fingerprint)
+            folder = self._workspace.parts_folder(state)
             names = (
                 part_name(group, state.shard.number, state.done, self._part_end) for group in range(groups)
             )

@@ -16,6 +16,8 @@ from gwas2stage.results.tally import new_tallies
 from gwas2stage.results.workspace import ShardState, Workspace
 from gwas2stage.run.finish import finish, tally_parts
 
+_X_MODELS = "chromosome_x_null_models"
+
 
 def as_ranges(numbers: Iterable[int]) -> str:
     """1-3,7: as schedulers take a job array."""
@@ -48,7 +50,9 @@ def load_states(workspace: Workspace) -> dict[Shard, ShardState]:
     records: dict[str, dict[str, Any]] = {}
     for shard in workspace.shards():
         if state := workspace.load(shard):
-            state.record = records.setdefault(state.fingerprint, state.record)
+            shared = records.setdefault(state.fingerprint, state.record)
+            shared[_X_MODELS] |= state.record[_X_MODELS]  # A shard that sees no X fits none.
+            state.record = shared
             states[shard] = state
     return states
 
@@ -79,13 +83,15 @@ def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
             log.info(f"{workspace.directory} is already merged")
             return results
         states = _ready_shards(workspace, started)
-        workspace.check_replaceable(options.overwrite or all(state.overwrite for state in states))
         first = states[0]
+        workspace.check_replaceable(
+            first.record["table"], options.overwrite or all(state.overwrite for state in states)
+        )
         lines += first.log
-        for state in states[1:]:
-            lines += [line for line in state.log if line not in first.log]
+        repeated = set(first.log)
+        lines += [line for state in states[1:] for line in state.log if line not in repeated]
         tallies, parts = new_tallies(first.record), [name for state in states for name in state.parts]
-        tally_parts(tallies, workspace.parts_folder(first.fingerprint), parts, threads)
+        tally_parts(tallies, workspace.parts_folder(first), parts, threads)
         log.info(f"Merged {len(states):,} shards")
         finish(workspace, states, tallies, lines)
     return results

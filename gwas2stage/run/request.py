@@ -20,6 +20,7 @@ from gwas2stage.options.study import (
 )
 from gwas2stage.resources import allowed_cpus
 from gwas2stage.results.provenance import command_line, fingerprint, identify, option_files
+from gwas2stage.results.schema import SETS, VARIANTS
 from gwas2stage.run.study import NullOptions
 
 
@@ -72,10 +73,17 @@ class Request:
         """The groups that decide the results."""
         return [self.genotypes, *self.null, self.variants, self.quality, self.tests, *self._own]
 
+    @property
+    def table(self) -> str:
+        return SETS if self.sets else VARIANTS
+
+    @property
+    def groups(self) -> list[Options]:
+        """The options that all shards and attempts share."""
+        return [*self._deciding, replace(self.run, shard=None, resume=False), self.common]
+
     def command_line(self) -> str:
-        return command_line(
-            self.command, [*self._deciding, replace(self.run, shard=None, resume=False), self.common]
-        )
+        return command_line(self.command, self.groups)
 
     def inputs(self, source: Source) -> list[dict[str, Any]]:
         tables = [self.run.null] if self.run.null else self.null.files()
