@@ -16,6 +16,7 @@ _CPU_VARIABLES = (
     "LSB_DJOB_NUMPROC",
     "NSLOTS",
 )
+ALLOCATION_VARIABLES = (*_CPU_VARIABLES, "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
@@ -38,12 +39,18 @@ def _numbers(group: Path, *names: str) -> list[int]:
     return []
 
 
+def _variable(name: str) -> int:
+    """Zero, which is no limit, where it is unset or is not a count."""
+    value = os.environ.get(name, "")
+    return int(value) if value.isdecimal() else 0
+
+
 def allowed_cpus() -> int:
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _cgroups("cpu"):
         if quota := _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             limits.append(math.ceil(quota[0] / quota[1]))
-    limits += [int(value) for name in _CPU_VARIABLES if (value := os.environ.get(name, "")).isdecimal()]
+    limits += map(_variable, _CPU_VARIABLES)
     return min(limit for limit in limits if limit > 0)
 
 
@@ -52,8 +59,8 @@ def allowed_memory() -> int:
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for group in _cgroups("memory"):
         limits += _numbers(group, "memory.max") + _numbers(group, "memory.limit_in_bytes")
-    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdecimal():
-        limits.append(int(megabytes) * 2**20)
+    limits.append(_variable("SLURM_MEM_PER_NODE") * 2**20)
+    limits.append(_variable("SLURM_MEM_PER_CPU") * _variable("SLURM_CPUS_ON_NODE") * 2**20)
     limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from gwas2stage.errors import UsageError
@@ -85,11 +86,12 @@ class Request:
     def command_line(self) -> str:
         return command_line(self.command, self.groups)
 
-    def inputs(self, source: Source) -> list[dict[str, Any]]:
+    def files(self, source: Source) -> list[Path]:
         tables = [self.run.null] if self.run.null else self.null.files()
-        return [
-            identify(file) for file in (*source.files, *tables, *option_files([self.variants, *self._own]))
-        ]
+        return [*source.files, *tables, *option_files([self.variants, *self._own])]
+
+    def inputs(self, source: Source) -> list[dict[str, Any]]:
+        return [identify(file) for file in self.files(source)]
 
     def fingerprint(self, inputs: list[dict[str, Any]]) -> str:
         return fingerprint(self.command, self._deciding, inputs)
