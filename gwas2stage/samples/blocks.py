@@ -15,7 +15,7 @@ from gwas2stage.samples.cells import MISSING_SPELLINGS, are_filled
 from gwas2stage.samples.limits import MAX_LINE_LENGTH
 from gwas2stage.samples.text import BLANKS, TextFile
 
-_UNEVEN_GAPS = (b"  ", b"\t", b"\n ", b" \n", b" \r")
+_UNEVEN_GAPS = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
 
 
 def _single_spaced(block: bytes) -> bytes:
@@ -66,7 +66,7 @@ class _Parser:
             has_text = are_filled(cells)
             if at in self._surplus and has_text.any():
                 return None
-            if quoted and pc.any(pc.match_substring_regex(cells, '^"|\n')).as_py():
+            if quoted and pc.any(pc.match_substring_regex(cells, '^"|[\r\n]')).as_py():
                 return None
             filled |= has_text
         return pa.Table.from_arrays(columns, schema=table.schema) if filled.all() else None

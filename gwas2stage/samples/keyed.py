@@ -1,7 +1,7 @@
 """A table with a row for each sample, lined up with the genotype file."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from gwas2stage.samples.columns import Column
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.matching import match_samples
 from gwas2stage.samples.tables import Table, open_table
+from gwas2stage.samples.text import shown
 
 _ROW_NUMBERS = re.compile(r"|X|index|Unnamed: \d+|\.\.\.\d+")  # As R and pandas name them.
 _PEDIGREE = ({"PAT", "MAT"}, {"PID", "MID"}, {"SID"}, {"IID"}, {"__INDEX_LEVEL_0__"})
@@ -56,6 +57,20 @@ class SampleTable:
                 if position != self._iid and are_filled(cells).any():
                     raise InputError(f"{self.table.path}: column {position + 1} has values and no name")
         return [names[position] for position in positions if names[position]]
+
+    def expand(self, names: Iterable[str]) -> list[str]:
+        """As in PLINK, PC1-PC10 stands for the columns from one to the other, unless it is a name itself."""
+        return list(dict.fromkeys(column for name in names for column in self._span(name)))
+
+    def _span(self, name: str) -> Sequence[str]:
+        for dash in re.finditer("-", "" if name in self.table else name):
+            first, last = name[: dash.start()], name[dash.end() :]
+            if first and last and first in self.table and last in self.table:
+                start, end = self.table.position(first), self.table.position(last)
+                if start > end:
+                    raise InputError(f"{self.table.path}: the range {shown(name)} runs from right to left")
+                return [column for column in self.table.names[start : end + 1] if column]
+        return [name]
 
     def load(self, ids: SampleIds, text: Collection[str], numbers: Collection[str]) -> None:
         """Sets `size`, and `rows`: each genotype sample's row, or -1."""

@@ -45,8 +45,6 @@ def _open(model: ModelOptions) -> tuple[SampleTable | None, SampleTable | None]:
         return pheno, SampleTable(model.covar, model.id_column) if model.covar else None
     if not (model.pheno_name and model.covar_name):
         raise UsageError("--pheno and --covar are the same file: give both --pheno-name and --covar-name")
-    if both := [name for name in model.pheno_name if name in model.covar_name]:
-        raise UsageError(f"{shown(both[0])} is in both --pheno-name and --covar-name")
     return pheno, pheno
 
 
@@ -78,7 +76,10 @@ def assign_roles(model: ModelOptions, approach: ApproachOptions, mixed: MixedOpt
     labels = [name for name in (approach.rank_within, variance_group, *mixed.random_effect) if name]
     groups = {name: _holder(name, tables) for name in labels}
 
-    traits, covariates = list(dict.fromkeys(model.pheno_name)), list(dict.fromkeys(model.covar_name))
+    traits = pheno.expand(model.pheno_name) if pheno else []
+    covariates = covar.expand(model.covar_name) if covar else []
+    if pheno is covar and (both := set(traits).intersection(covariates)):
+        raise UsageError(f"{shown(min(both))} is in both --pheno-name and --covar-name")
     if pheno and not traits:
         sex = [name for name in pheno.table.names if name.upper() == "SEX"]
         if not (traits := _defaults(pheno, "traits", {*groups, *sex})):

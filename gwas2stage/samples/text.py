@@ -40,11 +40,13 @@ def shown(cell: str) -> str:
 def split(line: str, delimiter: str, more: Iterator[Line] | None = None) -> list[str]:
     """The cells of a line, without quotes or padding. A quoted cell may run on into `more` lines."""
     if '"' not in line:
-        if delimiter == BLANKS:
-            return line.split() if line.isascii() else _BETWEEN_WORDS.split(line.strip())
-        return [cell.strip() for cell in line.split(delimiter)]
+        if delimiter != BLANKS:
+            return [cell.strip() for cell in line.split(delimiter)]
+        if line.isascii():
+            return line.split()
+        return [cell.strip() for cell in _BETWEEN_WORDS.split(line.strip(" \t\n"))]
     if delimiter == BLANKS:
-        line = line.strip().replace("\t", " ") + "\n"
+        line = line.strip(" \t\n").replace("\t", " ") + "\n"
     lines = chain([line], (text for _, text in more or ()))
     return [cell.strip() for cell in next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))]
 
