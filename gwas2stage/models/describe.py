@@ -78,7 +78,7 @@ def _describe_alignment(approach: str, stages: TwoStages) -> dict[str, Any]:
     return {
         "ranked_first": stages.alignment.ranked_first,
         "curved": stages.alignment.curved,
-        "ranked_within": stages.strata[1],
+        "ranked_within": stages.strata.factors,
     }
 
 

@@ -1,4 +1,4 @@
-"""Groups whose residual variances differ."""
+"""Groups whose residual variances differ, and the cells that are ranked apart because they may."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from gwas2stage.samples.cohort import Factor
 CLEAR_RATIO = 1.15  # Of a level's variance to everyone's, or the reverse.
 FALSE_ALARMS = 1e-3  # For one trait, over all levels of all factors.
 SMALLEST_LEVEL = 10
+_LEAST_MEAN_CELL = (50, 10, 1)  # For a factor that is none, one or both of: the first, and unequal.
 _CAPPED_SHARE = 0.02  # Of the distances, so that one outlier does not make a level noisy.
 
 
@@ -25,6 +26,14 @@ class Spread:
     level: str
     variance_ratio: float  # Of its normal scores, to everyone's.
     z: float
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The cells that RN-Aligned-Adj ranks within."""
+
+    cells: Ints | None
+    factors: list[str]
 
 
 def _brown_forsythe_z(residuals: Floats, codes: Ints, sizes: Ints) -> Floats:
@@ -63,16 +72,26 @@ def unequal_spreads(residuals: Floats, scores: Floats, factors: Sequence[Factor]
     return sorted(found, key=lambda spread: (-round(spread.z, 6), spread.factor.name))
 
 
-def crossed(first: Ints | None, spreads: Sequence[Spread]) -> tuple[Ints | None, list[str]]:
-    """`first` crossed with each factor that leaves the cells large enough to rank in, and their names."""
+def strata(first: Ints | None, factors: Sequence[Factor], spreads: Sequence[Spread]) -> Strata:
+    """`first` crossed with each factor that leaves the cells large enough to rank in.
+
+    Factors whose variances differ come first. The others are taken too, since
+    ranking in large cells costs little, and a difference too small to detect can still inflate a test.
+    """
+    unequal = [spread.factor for spread in spreads]
+    others = [
+        factor
+        for factor in sorted(factors, key=lambda factor: (-len(factor.levels), factor.name))
+        if all(factor is not other for other in unequal)
+        and (np.bincount(factor.codes) >= SMALLEST_LEVEL).sum() > 1
+    ]
     cells, names = first, []
-    for spread in spreads:
-        codes = spread.factor.codes
+    for place, factor in enumerate(unequal + others):
+        codes = factor.codes
         if cells is not None:
-            codes = np.unique(
-                cells.astype(np.int64) * len(spread.factor.levels) + codes, return_inverse=True
-            )[1]
-        if cells is None or len(codes) >= SMALLEST_LEVEL * (codes.max() + 1):
+            codes = np.unique(cells.astype(np.int64) * len(factor.levels) + codes, return_inverse=True)[1]
+        reasons = (cells is None) + (place < len(unequal))
+        if len(codes) >= _LEAST_MEAN_CELL[reasons] * (int(codes.max()) + 1):
             cells = codes
-            names.append(spread.factor.name)
-    return cells, names
+            names.append(factor.name)
+    return Strata(cells, names)

@@ -11,7 +11,7 @@ from gwas2stage.arrays import Floats, Ints
 from gwas2stage.models.aligned import Alignment, RankRegression
 from gwas2stage.models.ranks import group_members, group_scales, rank_normalise, tie_tolerance
 from gwas2stage.models.regression import Fit, Regression, marginal_residuals
-from gwas2stage.models.spread import Spread, crossed, unequal_spreads
+from gwas2stage.models.spread import Spread, Strata, strata, unequal_spreads
 from gwas2stage.models.ties import Ties
 from gwas2stage.samples.cohort import Factor
 
@@ -64,13 +64,12 @@ class TwoStages:
         return unequal_spreads(residuals, scores, self.people.factors)
 
     @cached_property
-    def strata(self) -> tuple[Ints | None, list[str]]:
-        """The groups that RN-Aligned-Adj ranks within, and the factors that it adds to the ranking's."""
-        return crossed(self.ranking.groups, self.spreads)
+    def strata(self) -> Strata:
+        return strata(self.ranking.groups, self.people.factors, self.spreads)
 
     @cached_property
     def alignment(self) -> Alignment:
-        regression = RankRegression(self.regression.basis, self.ranking.offset, self.strata[0])
+        regression = RankRegression(self.regression.basis, self.ranking.offset, self.strata.cells)
         return regression.align(self.trait, self.ties, self.people.draws)
 
     def rescaled(self, scores: Floats) -> Floats:

@@ -1,0 +1,1 @@
+"""The Type I error and power study."""
