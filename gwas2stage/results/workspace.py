@@ -142,8 +142,9 @@ class Workspace:
         except FileNotFoundError:
             return False
 
-    def clear(self) -> None:
-        shutil.rmtree(self.root)
+    def paths_of(self, state: ShardState) -> list[Path]:
+        """A shard's state, and the parts of its whole run."""
+        return [self._state_path(state.shard), self.parts_folder(state)]
 
     @contextmanager
     def publishing(self, record: dict[str, Any]) -> Iterator[Path]:
@@ -194,9 +195,9 @@ class Workspace:
                 for path in set(self.root.iterdir()) - {self._staged}:
                     _move(path, own / _SPENT / secrets.token_hex(6))
                 for path in (own / _SPENT).glob("*"):
-                    _remove(path)
+                    remove(path)
                 _move(own / _NEW / SUMMARY, self.directory / SUMMARY)
-            _remove(own)
+            remove(own)
         self._remove_if_empty()
 
     def _take_parts(self, record: dict[str, Any], own: Path) -> None:
@@ -207,11 +208,11 @@ class Workspace:
         present = {path.name for path in folder.glob("*")}
         if not listed <= present:
             (own / _NEW).rename(own / _SPENT / _NEW)
-            _remove(own)
+            remove(own)
             self._remove_if_empty()
             raise self._overtaken()
         for name in present - listed:
-            _remove(folder / name)
+            remove(folder / name)
 
     def _remove_if_empty(self) -> None:
         for folder in (self._staged, self.root):
@@ -224,7 +225,7 @@ def _move(source: Path, target: Path) -> None:
         source.replace(target)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):  # NFS keeps a file that is open elsewhere, under a hidden name.
         path.unlink()

@@ -1,0 +1,70 @@
+"""Before anything is queued: whether the inputs are sound, and what is left to do."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gwas2stage.errors import InputError
+from gwas2stage.genotypes.selection import VariantSelection, find_variants
+from gwas2stage.genotypes.set_file import read_set_file
+from gwas2stage.genotypes.source import Source
+from gwas2stage.results.workspace import Workspace
+from gwas2stage.run.catalogue import check_filters
+from gwas2stage.run.fit import FitRequest
+from gwas2stage.run.merge import load_states, shard_faults
+from gwas2stage.run.request import Request
+from gwas2stage.run.saved import SavedStudy
+from gwas2stage.run.saved_samples import MatchedStudy
+from gwas2stage.samples.assemble import assemble_cohort
+from gwas2stage.samples.lists import read_words
+
+
+def check_inputs(request: Request, source: Source) -> None:
+    """What is quick enough for a login node: no genotype or GRM is read, and no model is fitted."""
+    for file in request.files(source):
+        file.stat()
+        if not file.is_file():
+            raise InputError(f"{file} is not a plain file, so the jobs could not read it")
+    check_filters(request.quality, source)
+    if next(VariantSelection.read(request.variants).variants(source), None) is None:
+        raise InputError("no variant passes --extract, --exclude, --chr and --region")
+    if request.sets and request.sets.set_file:
+        read_set_file(request.sets.set_file)
+    if request.run.null:
+        MatchedStudy(request.run.null, source)
+        return
+    model, approach, mixed, samples = request.null
+    listed = read_words(model.condition_list).to_pylist() if model.condition_list else []
+    if conditions := [*model.condition, *listed]:
+        find_variants(source, conditions)
+    assemble_cohort(source.samples, model, samples, approach, replace(mixed, grm=()), {})
+
+
+@dataclass(frozen=True)
+class Remaining:
+    fit: bool
+    shards: list[int]
+    stale: list[Path]  # The work of another run, to remove first.
+
+
+def _is_fitted(fit: FitRequest, source: Source) -> bool:
+    try:
+        return SavedStudy(fit.saved.out).origin["fingerprint"] == fit.origin(source)["fingerprint"]
+    except (InputError, FileNotFoundError):
+        return False
+
+
+def remaining_work(task: Request, fit: FitRequest | None, source: Source, total: int) -> Remaining:
+    """`task` is what each shard runs, on the null models of `fit` or on the user's own."""
+    workspace = Workspace(task.run.out)
+    states, must_fit = load_states(workspace), fit is not None and not _is_fitted(fit, source)
+    fingerprint = "" if must_fit else task.fingerprint(task.inputs(source))
+    others = [
+        state for state in states.values() if (state.fingerprint, state.shard.total) != (fingerprint, total)
+    ]
+    if any(state.done for state in others) and not task.common.overwrite:
+        raise InputError(
+            f"{workspace.directory} was begun with other inputs or options, in {others[0].shard.total} shards:"
+            " restore them, or add --overwrite to start again"
+        )
+    stale = sorted({path.absolute() for state in others for path in workspace.paths_of(state)})
+    return Remaining(must_fit, list(shard_faults(workspace, states, total, fingerprint)), stale)
