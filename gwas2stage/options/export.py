@@ -1,0 +1,46 @@
+"""The options of `export`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gwas2stage.approaches import APPROACHES
+from gwas2stage.errors import UsageError
+from gwas2stage.options.declare import Options, choice, flag, many, option, path, required, verbatim
+
+_BUILDS = {
+    "GRCh38": ("38", "hg38"),
+    "GRCh37": ("37", "hg19"),
+    "NCBI36": ("36", "hg18"),
+}
+
+
+def _genome_build(value: Any) -> str:
+    for name, aliases in _BUILDS.items():
+        if str(value).lower() in (name.lower(), *aliases):
+            return name
+    raise ValueError("one of " + ", ".join(_BUILDS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(Options):
+    title = "Export"
+    format: str = required(
+        "ssf|metal|ldsc|tsv",
+        "GWAS Catalog, METAL, LD score regression, or every column.",
+        choice("ssf", "metal", "ldsc", "tsv"),
+    )
+    out: Path = required("FILE", "Gzipped if it ends in .gz.", path)
+    trait: str | None = option("NAME", "Needed if the run has several.")
+    approach: str | None = option("NAME", "Default: the trait's recommended one.", choice(*APPROACHES))
+    genome_build: str | None = option("BUILD", "GRCh38, GRCh37 or NCBI36. Needed for ssf.", _genome_build)
+    ancestry: tuple[str, ...] = many("TEXT", "For ssf: a GWAS Catalog ancestry category.", verbatim)
+    genotyping_technology: tuple[str, ...] = many(
+        "TEXT", "For ssf: 'Genome-wide genotyping array', say.", verbatim
+    )
+    overwrite: bool = flag("Replace an existing file, once the new one is complete.")
+    quiet: bool = flag("Show only warnings and errors.")
+
+    def check(self) -> None:
+        if self.format == "ssf" and self.genome_build is None:
+            raise UsageError("--format ssf needs --genome-build, which genotype files do not record")

@@ -1,0 +1,187 @@
+"""The rows of each export format."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gwas2stage.arrays import Bools, texts, to_arrow, to_numpy
+from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes
+
+# LDSC reads a smaller p-value as 0 and drops the row. So does METAL, where its long double is a double.
+SMALLEST_P = 1e-300
+_SSF_CHROMOSOMES = {str(number): number for number in range(1, 23)} | {"X": 23, "XY": 23, "Y": 24, "MT": 25}
+_SSF_LEAST_ROWS = 100_000
+_COLON, _SSF_MISSING = texts([":", "#NA"])
+
+
+def _matches(column: pa.ChunkedArray, pattern: str) -> Bools:
+    return to_numpy(pc.match_substring_regex(column, pattern), null=0)
+
+
+def _observed_calls(table: pa.Table) -> pa.ChunkedArray:
+    return pc.subtract(table["n"], table["n_missing"])
+
+
+def _has_info(table: pa.Table) -> bool:
+    return table["info"].null_count < len(table)
+
+
+class Tsv:
+    """Every row and column. The other formats choose among them."""
+
+    def __init__(self) -> None:
+        self.left_out: Counter[str] = Counter()
+
+    def convert(self, table: pa.Table) -> pa.Table:
+        return table
+
+    def warnings(self, rows: int) -> list[str]:
+        """Once all are converted."""
+        return []
+
+    def _tested(self, table: pa.Table) -> pa.Table:
+        self.left_out.update(table["status"].filter(table["beta"].is_null()).to_pylist())
+        return table.filter(table["beta"].is_valid()) if table["beta"].null_count else table
+
+
+class _ByMarker(Tsv):
+    """For tools that match rows by name, split lines at any blank, and drop a p-value of 0."""
+
+    exact_statistic: str
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._renamed = self._raised = 0
+
+    def _markers(self, table: pa.Table) -> pa.ChunkedArray:
+        unusable = _matches(table["id"], r"^(\.|NA|)$|^[#=+@-]|[\s\"]")
+        if not unusable.any():
+            return table["id"]
+        self._renamed += int(unusable.sum())
+        names = ("chromosome", "base_pair_location", "other_allele", "effect_allele")
+        places = pc.binary_join_element_wise(*(table[name].cast(pa.string()) for name in names), _COLON)
+        return pc.if_else(to_arrow(unusable), places, table["id"])
+
+    def _p_values(self, table: pa.Table) -> pa.Array:
+        values = to_numpy(table["p_value"])
+        self._raised += int((values < SMALLEST_P).sum())
+        return to_arrow(np.maximum(values, SMALLEST_P))
+
+    def warnings(self, rows: int) -> list[str]:
+        counts = {
+            "variants without a usable ID are named CHROMOSOME:POSITION:OTHER:EFFECT": self._renamed,
+            f"p-values below {SMALLEST_P} are written as that, or their rows would be dropped."
+            f" {self.exact_statistic}": self._raised,
+        }
+        return [f"{count:,} {text}" for text, count in counts.items() if count]
+
+
+class Metal(_ByMarker):
+    exact_statistic = "METAL's SCHEME STDERR uses their exact strength"
+
+    def convert(self, table: pa.Table) -> pa.Table:
+        table = self._tested(table)
+        columns = {
+            "MARKER": self._markers(table),
+            "CHROMOSOME": table["chromosome"],
+            "POSITION": table["base_pair_location"],
+            "ALLELE1": table["effect_allele"],
+            "ALLELE2": table["other_allele"],
+            "FREQ": table["effect_allele_frequency"],
+            "N": _observed_calls(table),
+            "EFFECT": table["beta"],
+            "STDERR": table["standard_error"],
+            "PVALUE": self._p_values(table),
+            "NEG_LOG10_P": table["neg_log_10_p_value"],
+        }
+        return pa.table(columns)
+
+
+class Ldsc(_ByMarker):
+    exact_statistic = "Z keeps their exact strength"
+
+    def convert(self, table: pa.Table) -> pa.Table:
+        table = self._tested(table)
+        # munge_sumstats takes one signed column, and refuses a BETA whose median is 0.1 trait units from 0.
+        columns = {
+            "SNP": self._markers(table),
+            "A1": table["effect_allele"],
+            "A2": table["other_allele"],
+            "N": _observed_calls(table),
+            "Z": pc.divide(table["beta"], table["standard_error"]),
+            "P": self._p_values(table),
+            "FRQ": table["effect_allele_frequency"],
+        }
+        # It would drop every row for an INFO column with no values.
+        return pa.table(columns | ({"INFO": table["info"]} if _has_info(table) else {}))
+
+
+def _exact_p_values(table: pa.Table) -> pa.Array:
+    """As text, whose exponent has no limit."""
+    cells = table["p_value"].combine_chunks().cast(pa.string())
+    tiny = to_numpy(table["p_value"]) < SMALLEST_P
+    logarithms = -to_numpy(table["neg_log_10_p_value"])[tiny]
+    exact = texts(f"{10 ** (value % 1):.6f}e{value // 1:.0f}" for value in logarithms)
+    return pc.replace_with_mask(cells, to_arrow(tiny), exact)
+
+
+class Ssf(Tsv):
+    """GWAS-SSF 1.0."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_sorted, self._last_place = True, 0
+        self._chromosomes: set[int] = set()
+
+    def _holdable(self, table: pa.Table) -> pa.Table:
+        names, codes = encode_chromosomes(table["chromosome"])
+        numbers = np.array([_SSF_CHROMOSOMES.get(canonical(name), 0) for name in names], np.int64)[codes]
+        effect, other = (_matches(table[name], "^[ACGTacgt]+$") for name in ("effect_allele", "other_allele"))
+        needs = {
+            "not on 1 to 22, X, Y or MT": numbers > 0,
+            "without a position": to_numpy(table["base_pair_location"]) > 0,
+            "with an allele that is not a sequence of A, C, G and T": effect & other,
+        }
+        kept = np.ones(len(table), bool)
+        for reason, met in needs.items():
+            self.left_out[reason] += int((kept & ~met).sum())
+            kept &= met
+        return table.append_column("number", to_arrow(numbers)).filter(to_arrow(kept))
+
+    def _follow_order(self, table: pa.Table) -> None:
+        numbers = to_numpy(table["number"])
+        places = np.append(self._last_place, (numbers << 48) + to_numpy(table["base_pair_location"]))
+        self.is_sorted &= bool((np.diff(places) >= 0).all())
+        self._last_place = places[-1]
+        self._chromosomes.update(np.unique(numbers).tolist())
+
+    def convert(self, table: pa.Table) -> pa.Table:
+        table = self._holdable(self._tested(table))
+        self._follow_order(table)
+        columns = {
+            "chromosome": table["number"],
+            "base_pair_location": table["base_pair_location"],
+            **{name: pc.ascii_upper(table[name]) for name in ("effect_allele", "other_allele")},
+            **{name: table[name] for name in ("beta", "standard_error", "effect_allele_frequency")},
+            "p_value": _exact_p_values(table),
+            "neg_log_10_p_value": table["neg_log_10_p_value"],
+            "rsid": pc.if_else(to_arrow(_matches(table["id"], "^rs[0-9]+$")), table["id"], _SSF_MISSING),
+            "n": _observed_calls(table),
+        }
+        if _has_info(table):  # A ratio of variances passes 1 by chance, and the format's may not.
+            info = to_numpy(table["info"])
+            columns["info"] = to_arrow(np.minimum(info, 1), ~np.isnan(info))
+        return pa.table(columns)
+
+    def warnings(self, rows: int) -> list[str]:
+        wants = []
+        if rows < _SSF_LEAST_ROWS:
+            wants.append(f"at least {_SSF_LEAST_ROWS:,} rows")
+        if self._chromosomes != {23} and not self._chromosomes >= set(range(1, 23)):
+            wants.append("all 22 autosomes")
+        return [f"the GWAS Catalog asks for {' and '.join(wants)}"] if wants else []
+
+
+FORMATS = {"ssf": Ssf, "metal": Metal, "ldsc": Ldsc, "tsv": Tsv}
