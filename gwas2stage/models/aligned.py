@@ -104,12 +104,12 @@ class RankRegression:
         ranked, share = self._rank(residuals), 1.0
         for _ in range(_MOST_STEPS):
             descent = ranked.scores @ basis
-            if min(share, 1) ** 2 * (descent @ descent) <= _CLOSE_ENOUGH**2 * len(descent):
+            if min(share, 1.0) ** 2 * (descent @ descent) <= _CLOSE_ENOUGH**2 * len(descent):
                 break
             trial = self._rank(ranked.residuals - np.dot(basis, descent * (share / ranked.slope)))
             if trial.dispersion < ranked.dispersion:
                 # The secant along this step says how much too long or short it was.
-                left = (trial.scores @ basis) @ descent / (descent @ descent)
+                left = float((trial.scores @ basis) @ descent / (descent @ descent))
                 ranked, share = trial, share / max(1 - left, 0.5)
             else:
                 share /= 2
@@ -139,7 +139,7 @@ class RankRegression:
         curves = _orthonormal(powers - self._fitted(powers))
         on_squares = (scores * scores) @ _orthonormal(powers)
         bend = float(np.sum((scores @ curves) ** 2))
-        return _Untied(scores, ranked, curves, bend, bend + on_squares @ on_squares / 2)
+        return _Untied(scores, ranked, curves, bend, bend + float(on_squares @ on_squares) / 2)
 
     def align(self, trait: Floats, ties: Ties, draws: Callable[[], Floats]) -> Alignment:
         """A heavily tied trait is seldom linear on its own scale, so it takes the model that fits best."""

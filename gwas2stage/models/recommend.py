@@ -7,7 +7,7 @@ from gwas2stage.models.stages import TwoStages
 
 @dataclass(frozen=True)
 class Recommendation:
-    approach: str | None
+    approach: str
     reason: str = ""  # Why it is not RN-Resid-Adj.
 
 

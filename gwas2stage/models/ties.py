@@ -46,9 +46,9 @@ class Ties:
 def _mixed(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The output function of SplitMix64."""
     keys = keys + _SEED
-    keys = (keys ^ (keys >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> 27)) * np.uint64(0x94D049BB133111EB)
-    return keys ^ (keys >> 31)
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
 
 
 def _hashed(names: pa.Array) -> NDArray[np.uint64]:
@@ -87,8 +87,8 @@ def _redrawn(errors: Floats, lower: Floats, upper: Floats, draws: Floats) -> Flo
     scores = ascending_scores(len(errors), 0.5)
     picks = np.unique(np.searchsorted(scores, 0.8 * np.linspace(scores[0], scores[-1], _KNOTS)))
     knots, scores, sd = np.sort(errors)[picks], scores[picks], fenced(errors).std()
-    bounds = (_along(end, knots, scores, 1 / sd) for end in (lower, upper))
-    return _along(_normal_between(*bounds, draws), scores, knots, sd)
+    lower, upper = (_along(end, knots, scores, 1 / sd) for end in (lower, upper))
+    return _along(_normal_between(lower, upper, draws), scores, knots, sd)
 
 
 def untie(
@@ -124,4 +124,6 @@ def untie(
         fitted, scale = (values - errors)[tied], scales[tied]
         redrawn = _redrawn(errors / scales, (lower - fitted) / scale, (upper - fitted) / scale, draws[tied])
         values[tied] = np.clip(fitted + scale * redrawn, lower, upper)
+    # Samples far from what the model expects end on the edge of their interval, and would still tie.
+    values[tied] += 1e-6 * fenced(values).std() * draws[tied]
     return values
