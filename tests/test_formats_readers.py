@@ -126,6 +126,16 @@ def test_a_bad_vcf_record_is_named(tmp_path, capfd, record, cause):
     assert capfd.readouterr().err == ""
 
 
+def test_a_pipe_and_a_vcf_without_records_are_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path, cause in (
+        (tmp_path / "pipe", "is a pipe"),
+        (write_vcf(tmp_path / "a.vcf", "ab", []), "no variants"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            load(vcf=path)
+
+
 def test_a_file_name_is_never_a_url_or_an_htslib_directive(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in "data:,x", "a##idx##b.vcf", "-":

@@ -35,7 +35,7 @@ class BgenSource(SiteSource):
                 raise InputError(f"{path} is not a BGEN file")
         index = path.with_name(f"{path.name}.bgi")
         super().__init__(path, index if index.is_file() else None)
-        self.files = [path, sample] if sample else [path]
+        self.files += [sample] if sample else []
         self._name, self._size, self._reference_first = (
             str(path.absolute()),
             path.stat().st_size,

@@ -26,6 +26,10 @@ class BlockFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        if path.is_fifo():
+            raise InputError(
+                f"{path} is a pipe, and the genotypes are read more than once: save them to a file"
+            )
         self._file: IO[bytes] = path.open("rb", buffering=0)
         try:
             start = self._bytes(0, _HEADER.size).ljust(_HEADER.size)

@@ -82,6 +82,7 @@ class SiteSource(Source):
 
     def __init__(self, path: Path, index: Path | None) -> None:
         self._path, self._index = path, index
+        self.files = [path, index] if index else [path]  # The index decides where shards part.
         self._listings: dict[tuple[Region, ...] | None, list[pa.Table]] = {}
         self._lock = threading.Lock()
         self._new_offsets: list[Ints] = []
@@ -191,21 +192,26 @@ class SiteSource(Source):
             return None
         return _split(contigs, end, parts)
 
-    def _first_offsets(self, region: Region) -> Ints:
+    def _x_offsets(self) -> Ints:
+        """Of the first sites of X outside the pseudo-autosomal regions or, failing those, of any on X."""
+        regions = _OUTSIDE_PAR, Region("X")
         if self._indexed:
-            return np.array([site.offset for site in islice(self._sites([region]), _SITES_FOR_SEX)], np.int64)
-        found: list[int] = []
+            found = [
+                [site.offset for site in islice(self._sites([region]), _SITES_FOR_SEX)] for region in regions
+            ]
+            return np.array(found[0] or found[1], np.int64)
+        found = [[], []]
         for table in self.variants():
-            found += to_numpy(table["locator"])[within(table, [region])][:_SITES_FOR_SEX].tolist()
-        return np.unique(self._locate(np.array(found[:_SITES_FOR_SEX], np.int64))[0])
+            for locators, region in zip(found, regions, strict=True):
+                locators += to_numpy(table["locator"])[within(table, [region])][
+                    : _SITES_FOR_SEX - len(locators)
+                ].tolist()
+        return np.unique(self._locate(np.array(found[0] or found[1], np.int64))[0])
 
     def _sex_from_ploidy(self, samples: int) -> Ints:
         """By majority over some X sites at which somebody is haploid. Unknown without such sites."""
-        votes = np.zeros(samples, np.int64)
-        for region in _OUTSIDE_PAR, Region("X"):
-            if len(offsets := self._first_offsets(region)):
-                ploidies = self._ploidies(offsets)
-                ploidies = ploidies[(ploidies == 1).any(axis=1)]
-                votes = (ploidies == 1).sum(axis=0) - (ploidies == 2).sum(axis=0)
-                break
+        offsets = self._x_offsets()
+        ploidies = self._ploidies(offsets) if len(offsets) else np.empty((0, samples), np.int8)
+        ploidies = ploidies[(ploidies == 1).any(axis=1)]
+        votes = (ploidies == 1).sum(axis=0) - (ploidies == 2).sum(axis=0)
         return np.select([votes > 0, votes < 0], [MALE, FEMALE], UNKNOWN_SEX).astype(np.int8)

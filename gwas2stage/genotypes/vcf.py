@@ -52,7 +52,7 @@ class VcfSource(SiteSource):
             self._warm_up(threads, self._file.size)
             if Cursor(self._file, self._records.first).at_end():
                 raise InputError(f"{path}: no variants")
-            self.files, names = [path], self._records.samples
+            names = self._records.samples
             self.has_dosages, self.has_packed = self._records.has_dosages, not self._records.has_dosages
             self.samples = unsexed(str(path), None, texts(names))
             self.samples = replace(self.samples, sex=self._sex_from_ploidy(len(names)))

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
-SHARED_BYTES = 2**27  # Only the pages in use take memory.
+SHARED_BYTES = 2**25  # Only the pages in use take memory.
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
