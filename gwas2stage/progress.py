@@ -76,7 +76,7 @@ class Progress:
     def advance(self, count: int) -> None:
         self._done += count
         now, share = time.monotonic(), self._done / self._total
-        if not share or now - self._shown_at < _SECONDS_BETWEEN_BARS:
+        if not count or (share < 1 and now - self._shown_at < _SECONDS_BETWEEN_BARS):
             return
         left = (now - self._start) * (1 - share) / share
         text = f"{share:4.0%} of {self._total:,} {self._unit}, {left // 60:.0f}:{int(left % 60):02} left"

@@ -32,16 +32,17 @@ def _listed(paths: Sequence[Path]) -> pa.Array | None:
     return pa.concat_arrays([read_words(path).cast(pa.string()) for path in paths]) if paths else None
 
 
-def _at_least(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
-    gathered, count = [], 0
+def gathered(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Tables of more than `rows` rows, since each look-up in a list of IDs first hashes the whole list."""
+    waiting, count = [], 0
     for table in tables:
-        gathered.append(table)
+        waiting.append(table)
         count += len(table)
         if count > rows:
-            yield pa.concat_tables(gathered)
-            gathered, count = [], 0
+            yield pa.concat_tables(waiting)
+            waiting, count = [], 0
     if count:
-        yield pa.concat_tables(gathered)
+        yield pa.concat_tables(waiting)
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,8 @@ class VariantSelection:
     def variants(self, source: Source) -> Iterator[pa.Table]:
         """Non-empty tables of the chosen records."""
         tables = source.variants(self.region_lists[0] if self.region_lists else None)
-        # Each look-up hashes the whole list, so a table must not be much shorter than the list.
         listed = sum(len(ids) for ids in (self.extract, self.exclude) if ids is not None)
-        for table in _at_least(tables, listed):
+        for table in gathered(tables, listed):
             keep = np.ones(len(table), bool)
             for regions in self.region_lists:
                 keep &= within(table, regions)

@@ -59,13 +59,7 @@ class Blocks:
         if "X" in chromosomes and study.x_models is None:
             raise InputError("the null models were fitted without chromosome X: fit them with its genotypes")
         self.source, self.kernel, self._study = source, kernel, study
-        self._ploidies = {
-            code: Ploidy(
-                kernel, name, source.samples.sex, [model.design.samples for model in self.models(code)]
-            )
-            for code, name in enumerate(HAPLOID)
-            if name in chromosomes
-        }
+        self._ploidies: dict[tuple[int, bool], Ploidy] = {}
         row_bytes = len(source.samples) * kernel.BLOCK_BYTES_PER_CALL
         least = _DOSAGE_VARIANTS if kernel is dosage else _PACKED_VARIANTS
         if any(fit.mixed for model in study.models for fit in model.fits.values()):
@@ -75,8 +69,8 @@ class Blocks:
         self.size = max(int(min(max(cached, least), _MOST_BLOCK_BYTES / row_bytes)) // 16 * 16, 16)
         self.bytes = int(self.size * row_bytes)
 
-    def models(self, ploidy: int) -> list[NullModel]:
-        return self._study.x_models or [] if ploidy == ON_X else self._study.models
+    def models(self, on_x: bool = False) -> list[NullModel]:
+        return (self._study.x_models or []) if on_x else self._study.models
 
     def slices(self, ploidies: Ints, size: int | None = None) -> Iterator[tuple[slice, int]]:
         """Blocks of one ploidy each."""
@@ -85,9 +79,14 @@ class Blocks:
             for start in range(first, end, size):
                 yield slice(start, min(start + size, end)), int(ploidies[start])
 
-    def read(self, locators: Ints, ploidy: int) -> tuple[Block, Sequence[Haploids | None]]:
-        """The genotypes, and each model's haploid calls."""
+    def read(self, locators: Ints, ploidy: int, on_x: bool) -> tuple[Block, Sequence[Haploids | None]]:
+        """The genotypes, and the haploid calls of each of `models(on_x)`."""
         block = self.source.read_dosages(locators) if self.kernel is dosage else self.source.read(locators)
         if ploidy == DIPLOID:
             return block, [None] * len(self._study.models)
-        return block, self._ploidies[ploidy].clean(block)
+        if (ploidy, on_x) not in self._ploidies:
+            samples = [model.design.samples for model in self.models(on_x)]
+            self._ploidies[ploidy, on_x] = Ploidy(
+                self.kernel, HAPLOID[ploidy], self.source.samples.sex, samples
+            )
+        return block, self._ploidies[ploidy, on_x].clean(block)

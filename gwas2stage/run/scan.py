@@ -11,7 +11,7 @@ from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.kernels.scores import Scorer
 from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import VARIANTS
-from gwas2stage.run.blocks import DIPLOID, ON_X, Blocks, choose_kernel
+from gwas2stage.run.blocks import Blocks, choose_kernel
 from gwas2stage.run.catalogue import Catalogue, check_filters
 from gwas2stage.run.execute import execute
 from gwas2stage.run.request import Request
@@ -30,9 +30,9 @@ class _ScanJob:
         if plan.chromosomes - {"X"}:
             scorers[False] = Scorer(plan.kernel, len(source.samples), study.models)
         if "X" in plan.chromosomes:
-            shared = scorers.get(False) if blocks.models(ON_X) == blocks.models(DIPLOID) else None
-            scorers[True] = shared or Scorer(plan.kernel, len(source.samples), blocks.models(ON_X))
-        groups = [(t, a, name) for t, model in enumerate(study.models) for a, name in enumerate(model.fits)]
+            shared = scorers.get(False) if blocks.models(on_x=True) == blocks.models() else None
+            scorers[True] = shared or Scorer(plan.kernel, len(source.samples), blocks.models(on_x=True))
+        groups = study.groups
         self._setup = ScanSetup(
             blocks, scorers, request.quality, request.tests.wald_reference == "normal", groups
         )

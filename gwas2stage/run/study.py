@@ -60,6 +60,11 @@ class Study:
     )  # Likewise for chromosome X, and the same objects where sex adds nothing.
     record: dict[str, Any]  # For run.json: conventions, samples and null models.
 
+    @property
+    def groups(self) -> list[tuple[int, int, str]]:
+        """For each trait and approach: the trait's index, and the approach's index and name."""
+        return [(t, a, name) for t, model in enumerate(self.models) for a, name in enumerate(model.fits)]
+
 
 def _conditions(source: Source, options: ModelOptions) -> dict[str, Floats]:
     listed = read_words(options.condition_list).to_pylist() if options.condition_list else []

@@ -14,7 +14,7 @@ from gwas2stage.kernels.alleles import Haploids, count_alleles
 from gwas2stage.kernels.scores import COLLINEAR_SHARE, Scorer, Scores
 from gwas2stage.options.study import QualityOptions
 from gwas2stage.results.schema import VARIANTS
-from gwas2stage.run.blocks import DIPLOID, ON_X, Blocks, haploid_warnings, ploidy_codes
+from gwas2stage.run.blocks import ON_X, Blocks, haploid_warnings, ploidy_codes
 from gwas2stage.run.columns import numbers, repeated, row_group, words
 from gwas2stage.stats.single import estimate
 from gwas2stage.stats.tails import neg_log10_p, p_value
@@ -34,7 +34,7 @@ class ScanSetup:
     scorers: dict[bool, Scorer]  # By whether the variants are on X.
     filters: QualityOptions
     normal_reference: bool
-    groups: list[tuple[int, int, str]]  # A trait's index, and an approach's index and name.
+    groups: list[tuple[int, int, str]]  # `Study.groups`
 
 
 def bytes_per_variant(approaches: int) -> int:
@@ -101,11 +101,11 @@ class VariantChunk:
 
     def tasks(self) -> list[Callable[[], int]]:
         blocks = self._setup.blocks
-        self._traits = [_TraitScores(self.size, len(model.fits)) for model in blocks.models(DIPLOID)]
+        self._traits = [_TraitScores(self.size, len(model.fits)) for model in blocks.models()]
         return [partial(self._compute, rows, ploidy) for rows, ploidy in blocks.slices(self._ploidies)]
 
     def _compute(self, rows: slice, ploidy: int) -> int:
-        block, haploids = self._setup.blocks.read(self._locators[rows], ploidy)
+        block, haploids = self._setup.blocks.read(self._locators[rows], ploidy, ploidy == ON_X)
         scores = self._setup.scorers[ploidy == ON_X](block)
         for trait, found, haploid in zip(self._traits, scores, haploids, strict=True):
             trait.fill(rows, found, haploid, self._unreadable[rows], self._setup.filters)
@@ -120,11 +120,11 @@ class VariantChunk:
         trait, blocks = self._traits[index], self._setup.blocks
         with trait.lock:
             if trait.columns is None:
-                kept, model = trait.kept, blocks.models(DIPLOID)[index]
+                kept, model = trait.kept, blocks.models()[index]
                 status, descriptions = trait.status[kept], trait.descriptions[:, kept]
                 samples = np.full(len(status), len(model.design.rows))
                 if (on_x := self._ploidies[kept] == ON_X).any():
-                    samples[on_x] = len(blocks.models(ON_X)[index].design.rows)
+                    samples[on_x] = len(blocks.models(on_x=True)[index].design.rows)
                 columns = dict(self._records)
                 if not isinstance(kept, slice):
                     columns = {name: column.take(to_arrow(kept)) for name, column in columns.items()}
@@ -144,7 +144,7 @@ class VariantChunk:
         scores, variances = trait.scores[row, kept], trait.variances[row, kept]
         statistics = np.empty((len(_STATISTICS), len(scores)))
         for rows, ploidy in self._setup.blocks.slices(self._ploidies[kept], _STATISTICS_AT_ONCE):
-            fit = self._setup.blocks.models(ploidy)[index].fits[approach]
+            fit = self._setup.blocks.models(ploidy == ON_X)[index].fits[approach]
             found = estimate(scores[rows], variances[rows], fit.outcome_squares, fit.residual_df)
             wald = neg_log10_p(found.wald_t, None if self._setup.normal_reference else fit.residual_df - 1)
             score_p = p_value(neg_log10_p(found.score_z))
