@@ -1,0 +1,202 @@
+"""BED, BIM and FAM files as people have them."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import (
+    assert_same_results,
+    invoke,
+    make_study,
+    needs,
+    plink2,
+    read_results,
+    refusal,
+    succeed,
+)
+
+BOLT_EXAMPLE = Path("/usr/share/doc/bolt-lmm/examples/examples.tar.xz")
+SPELLINGS = {
+    "spaces": lambda text: text.replace("\t", " "),
+    "aligned": lambda text: "  " + text.replace("\t", "   ").replace("\n", " \t\n "),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "no final newline": lambda text: text.rstrip(),
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
+    "extra columns": lambda text: text.replace("\n", " 1.5 x\n"),
+}
+
+
+def edit(study, ending, change):
+    path = study.prefix.with_suffix(ending)
+    path.write_bytes(change(path.read_bytes()))
+
+
+def refused(study):
+    message = refusal("scan", *study.inputs, "--out", study.directory / "refused")
+    assert not (study.directory / "refused").exists()
+    return message
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spellings_give_the_clean_result(study, spelling):
+    clean = study.scan()
+    for ending in (".bim", ".fam"):
+        edit(study, ending, lambda data: SPELLINGS[spelling](data.decode()).encode())
+    pd.testing.assert_frame_equal(study.scan(), clean)
+
+
+def test_records_come_out_as_they_went_in(study):
+    clean = study.scan()
+    study.bim = study.bim.astype({"position": str})
+    study.bim.loc[:4, "position"] = ["0", "-5", "1e+05", "248956421", "4000000001"]
+    study.bim.loc[:4, "chromosome"] = ["0", "chr1", "01", "chrUn_KI270742v1", "22"]
+    study.bim.loc[:4, "id"] = [".", ".", "NA", "007", "rs1;rs2"]
+    study.bim.loc[:2, ["effect", "other"]] = [["ACGT" * 500_000, "T"], ["-", "<DEL>"], ["0", "é"]]
+    found = study.write().scan()
+    assert list(found.base_pair_location[:5]) == [0, -5, 100_000, 248_956_421, 4_000_000_001]
+    written = found[["chromosome", "id", "effect_allele", "other_allele"]][:60].to_numpy()
+    assert (written == study.bim[["chromosome", "id", "effect", "other"]].to_numpy()).all()
+    np.testing.assert_array_equal(found.beta, clean.beta)
+
+
+def test_a_prefix_may_have_its_ending_or_dots(study):
+    clean = study.scan()
+    for ending in (".bed", ".bim", ".fam"):
+        study.prefix.with_suffix(ending).rename(study.directory / f"v1.2{ending}")
+    for name in ("v1.2", "v1.2.bed"):
+        succeed(
+            "scan", "--bfile", study.directory / name, *study.tables, "--out", study.directory / name[::-1]
+        )
+        pd.testing.assert_frame_equal(read_results(study.directory / name[::-1]), clean)
+
+
+@pytest.mark.parametrize(
+    ("ending", "change", "cause"),
+    [
+        (".bed", lambda data: b"PK" + data[2:], "study.bed: not a PLINK 1 BED file"),
+        (".bed", lambda data: b"", "study.bed: not a PLINK 1 BED file"),
+        (".bed", lambda data: data[:2] + b"\0" + data[3:], "sample-major"),
+        (".bed", lambda data: data[:-1], "3,062 bytes, but the 60 variants of study.bim and 203 samples"),
+        (".bed", lambda data: data[:-51], "need 3,063"),
+        (".bim", lambda data: data.partition(b"\n")[2], "the 59 variants"),
+        (".bim", lambda data: data.replace(b"1260", b"1,260"), "study.bim, line 3: the position '1,260'"),
+        (".bim", lambda data: data.replace(b"1260", b"12.5"), "line 3: the position '12.5'"),
+        (".bim", lambda data: data.replace(b"v7\t", b"v 7\t"), "study.bim, line 8: 7 fields where 6"),
+        (".bim", lambda data: data.replace(b"v7\t", b"\t"), "study.bim, line 8: 5 fields where 6"),
+        (".bim", lambda data: data.decode().encode("utf-16"), "line 1: not UTF-8"),
+        (".fam", lambda data: data.split(b"\n", 4)[4], "199 samples"),
+        (".fam", lambda data: b"FID IID PAT MAT SEX PHENO\n" + data, "line 1: a FAM file has no header"),
+        (".fam", lambda data: b"\n", "study.fam: no samples"),
+    ],
+)
+def test_bad_files_are_refused_before_any_work(study, ending, change, cause):
+    edit(study, ending, change)
+    assert cause in refused(study)
+
+
+def test_an_absent_file_is_named(study):
+    study.prefix.with_suffix(".bim").unlink()
+    assert "study.bim: No such file" in refused(study)
+
+
+def test_an_endless_line_is_refused(study):
+    edit(study, ".bim", lambda data: data + b"A" * (2**26 + 2**21))
+    assert "line 61: longer than the limit" in refused(study)
+
+
+def test_mutated_files_give_a_result_or_one_line(tmp_path):
+    study, rng = make_study(tmp_path, samples=30, variants=6), np.random.default_rng(0)
+    pieces = [
+        b"",
+        b"\n",
+        b"\r",
+        b"\t",
+        b" ",
+        b"\0",
+        b"\xff",
+        b"#",
+        b"-",
+        b"e999",
+        b"nan",
+        b'"',
+        b"X",
+        b"9" * 30,
+    ]
+    outcomes = set()
+    for trial in range(120):
+        path = study.prefix.with_suffix((".bim", ".fam")[trial % 2])
+        original = data = path.read_bytes()
+        for place in rng.integers(len(data), size=rng.integers(1, 3)):
+            data = data[:place] + pieces[rng.integers(len(pieces))] + data[place + rng.integers(3) :]
+        path.write_bytes(data)
+        result = invoke(
+            "scan", *study.inputs, "--approach", "Resid-Adj", "--quiet", "--out", tmp_path / str(trial)
+        )
+        assert result.exit_code == 0 or (result.exit_code == 1 and result.stderr.count("Error: ") == 1)
+        outcomes.add(result.exit_code)
+        path.write_bytes(original)
+    assert outcomes == {0, 1}
+
+
+def split_by_chromosome(study):
+    study.bim["chromosome"] = np.repeat(["1", "2", "X"], 20)
+    study.genotypes[np.ix_(study.fam.sex == 1, range(40, 60))] //= 2
+    study.genotypes[np.ix_(study.fam.sex == 1, range(40, 60))] *= 2
+    parts = []
+    for name, bim in study.write().bim.groupby("chromosome"):
+        part = make_study(study.directory / name)
+        part.bim, part.genotypes = bim, study.genotypes[:, bim.index]
+        parts.append(part.write())
+    return parts, [word for part in parts for word in ("--bfile", part.prefix)]
+
+
+@pytest.mark.parametrize("kernel", ["packed", "dosage"])
+def test_filesets_by_chromosome_are_one_study(study, kernel):
+    options = ["--condition", "v25", "--kernel", kernel]
+    succeed(
+        "scan", *split_by_chromosome(study)[1], *study.tables, *options, "--out", study.directory / "parts"
+    )
+    assert_same_results(read_results(study.directory / "parts"), study.scan(*options))
+
+
+def test_filesets_of_other_samples_are_refused(study):
+    parts, words = split_by_chromosome(study)
+    assert "given twice" in refusal(
+        "scan", *words, "--bfile", f"{words[1]}.bed", *study.tables, "--out", study.directory / "o"
+    )
+    parts[1].fam = parts[1].fam[::-1]
+    parts[1].write()
+    assert "same samples in the same order" in refusal(
+        "scan", *words, *study.tables, "--out", study.directory / "o"
+    )
+
+
+@needs("plink2")
+@pytest.mark.skipif(not BOLT_EXAMPLE.exists(), reason="bolt-lmm-example is not installed")
+def test_the_bolt_lmm_example_agrees_with_plink2(tmp_path):
+    subprocess.run(["tar", "xf", BOLT_EXAMPLE, "-C", tmp_path], check=True)
+    prefix = next(tmp_path.rglob("EUR_subset.bed")).with_suffix("")
+    table = f"{prefix}.pheno.covars"
+    inputs = ["--bfile", prefix, "--pheno", table, "--pheno-name", "PHENO", "--covar", table]
+    inputs += ["--covar-name", "QCOV1,QCOV2,CAT_COV"]
+    succeed("scan", *inputs, "--out", tmp_path / "out")
+    found = read_results(tmp_path / "out").query("approach == 'Resid-Adj'")
+    # PLINK 2 reads -9 and NA in a text column as levels, so it is given only the complete samples.
+    cells = pd.read_csv(table, sep=r"\s+", dtype=str, na_values=["-9"])
+    cells.dropna()[["FID", "IID"]].to_csv(tmp_path / "keep", sep=" ", index=False, header=False)
+    plink2(
+        *inputs, "--keep", tmp_path / "keep", "--glm", "hide-covar", "omit-ref", "--out", tmp_path / "peer"
+    )
+    peer = pd.read_csv(tmp_path / "peer.PHENO.glm.linear", sep="\t")
+    complete = (found.n_missing == 0).to_numpy() & peer.P.notna().to_numpy()
+    assert (
+        len(found) == 54_051
+        and complete.sum() > 50_000
+        and (found.n.to_numpy() == peer.OBS_CT)[complete].all()
+    )
+    mine = found[["beta", "standard_error", "p_value"]].to_numpy()[complete]
+    np.testing.assert_allclose(mine, peer[["BETA", "SE", "P"]][complete], rtol=2e-5, atol=1e-7)

@@ -1,0 +1,80 @@
+"""Tail probabilities and lambda_gc against arbitrary-precision and exact definitions."""
+
+import mpmath
+import numpy as np
+import pytest
+from scipy import stats
+
+from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
+from gwas2stage.stats.mixture import neg_log10_tail
+from gwas2stage.stats.tails import neg_log10_p
+
+mpmath.mp.dps = 40
+
+
+def exact_tail(t, df):
+    t = mpmath.mpf(t)
+    if df is None:
+        return float(-mpmath.log10(mpmath.erfc(t / mpmath.sqrt(2))))
+
+    def log_density(x):
+        return -(df + 1) * mpmath.log1p(x * x / df) / 2
+
+    scale = (df + t * t) / (df + 1) / max(t, 1)
+    area = mpmath.quad(
+        lambda u: mpmath.exp(log_density(t + u * scale) - log_density(t)), [0, 1, 10, 100, mpmath.inf]
+    )
+    constant = 2 * scale / mpmath.sqrt(df) / mpmath.beta(mpmath.mpf(df) / 2, 0.5)
+    return float(-(mpmath.log(constant * area) + log_density(t)) / mpmath.log(10))
+
+
+@pytest.mark.parametrize("df", [None, 2, 7, 354, 2000, 100_000, 5_000_000])
+def test_normal_and_t_tails(df):
+    points = np.array([1e-3, 0.3, 1.96, 5.4321, 7.999, 8.001, 20, 36, 38.5, 45, 200, 1e4])
+    np.testing.assert_allclose(neg_log10_p(-points, df), [exact_tail(t, df) for t in points], rtol=1e-9)
+
+
+def test_zero_and_missing_statistics():
+    np.testing.assert_array_equal(neg_log10_p(np.array([0.0, np.nan]), 50), [0, np.nan])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 10, 400, 5000])
+def test_equal_weights_give_a_chi_squared(count):
+    points = stats.chi2.isf([1 - 1e-9, 0.99, 0.6, 0.4, 0.05, 1e-8, 1e-100, 1e-300], count)
+    points = np.append(points, [1e-12, 1e5, 1e8])
+    with mpmath.workdps(60):
+        exact = [float(-mpmath.log10(mpmath.gammainc(count / 2, q / 2, regularized=True))) for q in points]
+    weights = np.append(np.full(count, 7.0), [0, -1e-15, 1e-15])
+    np.testing.assert_allclose(neg_log10_tail(weights, 7 * points), exact, rtol=1e-13, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_paired_weights_give_a_sum_of_exponentials(seed):
+    rng = np.random.default_rng(seed)
+    count = rng.choice([2, 5, 30, 100])
+    weights = np.append(
+        1, rng.choice([0.99, 1e-2, 1e-4]) * np.exp(-rng.uniform(0, rng.choice([0.1, 3, 15]), count))
+    )
+    points = 2 * weights.sum() * np.array([1e-3, 0.3, 0.7, 0.95, 1, 1.05, 1.3, 2, 5, 30, 600])
+    with mpmath.workdps(400):
+        means = [2 * mpmath.mpf(weight) for weight in weights]
+        shares = [mpmath.fprod(a / (a - b) for b in means if b != a) for a in means]
+        tails = [mpmath.fdot(shares, [mpmath.exp(-mpmath.mpf(q) / mean) for mean in means]) for q in points]
+        exact = [float(-mpmath.log10(tail)) for tail in tails]
+    np.testing.assert_allclose(neg_log10_tail(np.repeat(weights, 2), points), exact, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("weights", [[1.0], [1, 1e-9], [1] + [1e-3] * 3000, [1] + [0.03] * 500, [1] * 40])
+def test_mixture_tail_is_a_falling_probability(weights):
+    points = np.append(0, np.sum(weights) * np.geomspace(1e-9, 1e4, 1500))
+    strengths = neg_log10_tail(np.array(weights, float), points)
+    assert np.isfinite(strengths).all() and strengths[0] >= 0 and (np.diff(strengths) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("count", "inflation"), [(1, 1), (2, 1), (7, 0.1), (500, 1), (20_001, 8), (20_000, 1.02)]
+)
+def test_lambda_gc_is_that_of_the_exact_median(count, inflation):
+    p = stats.chi2.sf(inflation * np.random.default_rng(count).chisquare(1, count), 1)
+    found = lambda_gc(np.bincount(bins_of(-np.log10(p)), minlength=BINS))
+    assert found == pytest.approx(stats.chi2.isf(np.median(p), 1) / stats.chi2.isf(0.5, 1), abs=1e-3)
