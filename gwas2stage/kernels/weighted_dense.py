@@ -50,7 +50,7 @@ class RootSquares(_DenseSquares):
         ]
 
     def _squares(self, dosages: NDArray[Any]) -> Floats:
-        roots = self._singles if dosages.dtype == np.float32 else self._doubles
+        roots: list[list[Any]] = self._singles if dosages.dtype == np.float32 else self._doubles
         out = np.zeros((len(roots), dosages.shape[1]))
         for sums, panels in zip(out, roots, strict=True):
             for panel in panels:

@@ -135,7 +135,7 @@ def block_sums(
     """
     for tile in range(len(totals)):
         _turn(addresses, tile * LANES, sideways)
-        cursor = at(weights, 0)
+        cursor: int = at(weights, 0)
         for run in range(len(scales)):
             cursor = _add_run(
                 at(sideways, 0),
@@ -191,7 +191,7 @@ def centred(block: Block, variants: slice, places: Ints, means: Floats) -> Float
         rows = Rows.of(block.rows[variants])
         _centre_calls(in_lanes(rows.addresses), sideways_scratch(block), places, means, out)
     else:
-        _centre_dosages(np.require(block.values[variants], float, "CW"), places, means, out)
+        _centre_dosages(np.require(block.values[variants], float, ["C", "W"]), places, means, out)
     return out
 
 

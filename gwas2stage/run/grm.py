@@ -37,7 +37,7 @@ _MOST_BAND_BYTES = 4e9
 
 
 def _autosomal_locators(source: Source, selection: VariantSelection, left_out: set[str]) -> Ints:
-    parts, seen = [np.empty(0, np.int64)], set()
+    parts, seen = [np.empty(0, np.int64)], set[str]()
     for table in selection.variants(source):
         names, codes = encode_chromosomes(table["chromosome"])
         used = np.array([is_autosome(name) and canonical(name) not in left_out for name in names])

@@ -50,7 +50,7 @@ class DenseFile:
 
     def _binary_rows(self) -> Iterator[NDArray[Any]]:
         count, size = len(self._ids), self._path.stat().st_size
-        layouts = [(np.dtype("<f4"), False)]
+        layouts: list[tuple[np.dtype[Any], bool]] = [(np.dtype("<f4"), False)]
         if self._path.name.endswith(".rel.bin"):
             layouts += [(np.dtype("<f8"), False), (np.dtype("<f4"), True), (np.dtype("<f8"), True)]
         for kind, is_square in layouts:

@@ -91,7 +91,8 @@ def read_indexed_pairs(path: Path, ids: SampleIds, rows: Ints) -> PairFile:
     places, values = np.split(np.concatenate(parts), [2], axis=1)
     astray = ((places < 0) | (places >= len(ids)) | (places != np.floor(places))).any(axis=1)
     _refuse_any(astray, where, f"the samples of {ids.source} are numbered from 0 to {len(ids) - 1}")
-    pairs, diagonal = _symmetric(len(ids), places[:, 0], places[:, 1], values[:, 0], where)
+    first, second = places.astype(np.int64).T
+    pairs, diagonal = _symmetric(len(ids), first, second, values[:, 0], where)
     if (absent := np.isnan(diagonal)).any() and not absent.all():
         sample = shown(ids.individual[int(absent.argmax())].as_py())
         raise InputError(f"{path} has no diagonal entry for {sample}: it is cut short, or has other IDs")

@@ -1,6 +1,12 @@
 """Linear mixed models, fitted by REML in whichever form of the covariance is cheapest."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from gwas2stage.arrays import Floats
 from gwas2stage.errors import InputError
@@ -14,6 +20,7 @@ from gwas2stage.samples.cohort import Factor, Relatedness
 __all__ = ["mixed_regression", "pack_precisions", "unpack_precisions"]
 
 MAX_VARIANCE_GROUPS = 500
+_LEAST_THREADED_SAMPLES = 2000
 
 
 def _residual_groups(samples: int, factor: Factor | None) -> Factor:
@@ -57,5 +64,15 @@ def mixed_regression(
     basis: Floats, relatedness: list[Relatedness], random_effects: list[Factor], variance_group: Factor | None
 ) -> Regression:
     groups = _residual_groups(len(basis), variance_group)
-    structure = _structure(basis.shape[1] + 2, relatedness, random_effects, groups)
-    return MixedRegression(basis, structure, groups.codes)
+    # NumPy and SciPy each have a pool of BLAS threads, and on small products the two fight for the cores.
+    large = len(basis) >= _LEAST_THREADED_SAMPLES and any(
+        isinstance(r.matrix, np.ndarray) for r in relatedness
+    )
+    threads: Callable[[], AbstractContextManager[Any]] = nullcontext
+    if (relatedness or random_effects) and not large:
+        import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be capped.
+
+        threads = partial(ThreadpoolController().limit, limits=1)
+    with threads():
+        structure = _structure(basis.shape[1] + 2, relatedness, random_effects, groups)
+    return MixedRegression(basis, structure, groups.codes, threads)

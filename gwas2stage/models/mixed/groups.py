@@ -46,7 +46,7 @@ class GroupStructure:
         weights = 1 / variances
         return Covariance(
             variances,
-            self._sizes @ np.log(variances),
+            float(self._sizes @ np.log(variances)),
             self._sizes * weights,
             GroupPrecision(self.terms.groups, weights).times,
             GroupPrecision(self._groups, weights),

@@ -1,5 +1,7 @@
 """The fits of one trait's outcomes under one covariance structure."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,15 @@ from gwas2stage.models.regression import Fit, LeastSquares, MixedProjection
 
 
 class MixedRegression:
-    def __init__(self, basis: Floats, structure: Structure, groups: Ints) -> None:
+    def __init__(
+        self,
+        basis: Floats,
+        structure: Structure,
+        groups: Ints,
+        threads: Callable[[], AbstractContextManager[Any]],
+    ) -> None:
         self.basis = basis
-        self._structure, self._groups = structure, groups
+        self._structure, self._groups, self._threads = structure, groups, threads
         self._earlier: list[tuple[Floats, Covariance]] = []
 
     def _start(self, outcome: Floats) -> Covariance:
@@ -51,6 +59,10 @@ class MixedRegression:
         }
 
     def fit(self, outcome: Floats, adjusted: bool) -> Fit:
+        with self._threads():
+            return self._fit(outcome, adjusted)
+
+    def _fit(self, outcome: Floats, adjusted: bool) -> Fit:
         # REML sees only the least-squares residuals. All columns get a mean square of 1.
         ordinary, count = LeastSquares(self.basis).fit(outcome, adjusted), len(outcome)
         rank, spread = ordinary.rank, float(np.sqrt(ordinary.outcome_squares / count))
