@@ -1,5 +1,6 @@
 """Click commands built from option groups, with grouped help and one-line errors."""
 
+import os
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, fields
@@ -62,6 +63,8 @@ class Command(click.Command):
             formatter.write(f"  {self.example}\n")
 
     def invoke(self, ctx: click.Context) -> Any:
+        # OpenBLAS would load with a spinning thread for each core of the node, whatever --threads.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         before = signal.signal(signal.SIGTERM, _stop)
         try:
             return super().invoke(ctx)

@@ -31,6 +31,7 @@ from gwas2stage.files import replacing, uninterrupted
 from gwas2stage.options.study import Shard
 from gwas2stage.results.finished import read_record
 from gwas2stage.results.parts import PART_NAME
+from gwas2stage.results.report_files import remove_report
 from gwas2stage.results.schema import HITS, LOG, RECORD, SETS, SUMMARY, VARIANTS
 
 UNFINISHED = "gwas2stage-unfinished"
@@ -187,6 +188,7 @@ class Workspace:
                 if before := read_record(self.directory):
                     for name in (SUMMARY, before["table"], HITS, LOG):
                         _move(self.directory / name, own / _OLD / name)
+                    remove_report(self.directory)
             for name in (RECORD, VARIANTS, SETS, LOG, HITS):
                 _move(own / _NEW / name, self.directory / name)
             for name in (VARIANTS, SETS):

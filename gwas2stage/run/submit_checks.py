@@ -63,8 +63,8 @@ def remaining_work(task: Request, fit: FitRequest | None, source: Source, total:
     ]
     if any(state.done for state in others) and not task.common.overwrite:
         raise InputError(
-            f"{workspace.directory} was begun with other inputs or options, in {others[0].shard.total} shards:"
-            " restore them, or add --overwrite to start again"
+            f"{workspace.directory} was begun with other inputs or options, in {others[0].shard.total}"
+            " shards: restore them, or add --overwrite to start again"
         )
     stale = sorted({path.absolute() for state in others for path in workspace.paths_of(state)})
     return Remaining(must_fit, list(shard_faults(workspace, states, total, fingerprint)), stale)
