@@ -10,14 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from gwas2stage.approaches import APPROACHES
-from gwas2stage.arrays import Floats
+from gwas2stage.arrays import Bools, Floats
 from gwas2stage.models.recommend import recommend
 from gwas2stage.models.stages import TwoStages
 from gwas2stage.simulation.draws import Sample, TraitModel, VariantModel, stream
 from gwas2stage.simulation.tally import Tally
 from gwas2stage.stats.single import estimate
 
-TESTS = ("wald", "score")
 _FEWEST_BATCHES = 20
 _VARIANTS_PER_TRAIT = 10  # A trait costs about as much to fit as ten variants do to draw in every cell.
 _MOST_TRAITS, _MOST_POWER_TESTS = 100, 50
@@ -70,35 +69,24 @@ class _Traits:
         self.coefficients = {name: np.transpose(rows) for name, rows in coefficients.items()}
         self.outcomes = np.ascontiguousarray(outcomes.transpose(2, 0, 1))  # (samples, kinds, traits)
 
-    def test(self, genotypes: Any, findings: Findings, alpha: float, most: int | None) -> None:
-        """Every variant against every trait, up to `most` tests. With no limit, each against its own."""
+    def test(self, genotypes: Any, pairs: Bools, findings: Findings, alpha: float) -> None:
+        """Add the tests of the (variants, traits) `pairs`. The products are float32, and the rest float64."""
         samples = len(self.design)
         on_design = (genotypes @ self.design).astype(float)
-        squares = (
-            (genotypes * genotypes).sum(axis=1)
-            if sparse.issparse(genotypes)
-            else np.vecdot(genotypes, genotypes)
-        )
+        squares = genotypes.power(2).sum(1) if sparse.issparse(genotypes) else np.vecdot(genotypes, genotypes)
         centred = squares - on_design[:, 0] ** 2 / samples
         variances = {False: centred, True: centred - (on_design[:, 1:] ** 2).sum(axis=1)}
         products = (genotypes @ self.outcomes.reshape(samples, -1)).reshape(len(squares), len(self.kinds), -1)
-        count = products.shape[2]
-        chosen = (
-            np.eye(count, dtype=bool)
-            if most is None
-            else np.arange(len(squares) * count).reshape(-1, count) < most
-        )
-        findings.replicates += int(chosen.sum())
         testable = variances[True] > _COLLINEAR * squares
-        chosen &= testable[:, None]
+        chosen = pairs & testable[:, None]
+        findings.replicates += int(pairs.sum())
         for name, coefficients in self.coefficients.items():
             approach, columns = APPROACHES[name], len(coefficients)
             scores = products[:, self.kinds.index(approach.outcome)] - on_design[:, :columns] @ coefficients
             variance = np.where(testable, variances[approach.adjusted], np.nan)[:, None]
             found = estimate(scores, variance, self.squares[name], samples - columns)
-            for test, statistics, df in zip(
-                TESTS, (found.wald_t, found.score_z), (samples - columns - 1, None), strict=True
-            ):
+            tests = [("wald", found.wald_t, samples - columns - 1), ("score", found.score_z, None)]
+            for test, statistics, df in tests:
                 findings.tallies.setdefault((name, test), Tally(alpha, df)).add(statistics[chosen])
 
 
@@ -135,9 +123,10 @@ class Batch:
             step = count * (_MOST_GENOTYPES // self.n)
             for done in range(0, self.tests, step):
                 tests = min(step, self.tests - done)
-                genotypes = variant.draw(covariate, math.ceil(tests / count), rng)
+                pairs = np.arange(math.ceil(tests / count) * count).reshape(-1, count) < tests
+                genotypes = variant.draw(covariate, len(pairs), rng)
                 for traits, findings in zip(fitted, cells, strict=True):
-                    traits.test(genotypes, findings, self.alpha, tests)
+                    traits.test(genotypes, pairs, findings, self.alpha)
             for model, findings in zip(self.traits, cells, strict=True):
                 yield Cell(model, self.n, variant, self.beta), findings
 
@@ -151,7 +140,7 @@ class Batch:
                 drawn = (sample.draw(rng, self.beta * row.astype(float)) for row in genotypes)
                 traits = _Traits(sample, drawn, self.tests, self.approaches)
                 findings = Findings(recommended=traits.recommended)
-                traits.test(genotypes, findings, self.alpha, None)
+                traits.test(genotypes, np.eye(self.tests, dtype=bool), findings, self.alpha)
                 yield Cell(sample.model, self.n, variant, self.beta), findings
 
 
