@@ -59,12 +59,13 @@ def manhattan(digest: Digest, scatters: Scatters) -> Drawing:
             rows = hits.under(name) & (name == focus or ~hits.under(focus))
             x, y, points = hits.records["place"][rows], hits.strengths(name)[rows], Points()
             points.add(x, y, x / genome.length, strength_share(y))
-            axes.plot(*points.coordinates(), clip_on=False, **marks(name, 4.5))
+            axes.plot(*points.coordinates(), **marks(name, 4.5))
             highest = max(highest, y.max(initial=0))
         strength_axis(axes, "y", highest)
         _contig_axis(axes, genome)
-        axes.set_ylabel(STRENGTH)
-        legend(figure, [focus, *others], digest.model["recommended"])
+        axes.set_ylabel(f"{focus}, {STRENGTH}")
+        if hits.under_any:
+            legend(figure, [focus, *others], digest.model["recommended"])
 
     caption = f"Manhattan plot under {focus}, with its hits in colour. Dashed: {digest.family.significance}."
     if others:

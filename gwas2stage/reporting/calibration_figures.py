@@ -22,9 +22,9 @@ from gwas2stage.reporting.axes import (
     strength_axis,
 )
 from gwas2stage.reporting.calibration import Calibration, qq_band
-from gwas2stage.reporting.digest import Digest
+from gwas2stage.reporting.digest import ALL, Digest
 
-_QQ_COLUMNS = 4
+_QQ_COLUMNS, _FEW_TESTS = 4, 100
 _WIDEST_LINEAR = 4.0  # Of the ratios on an axis.
 
 
@@ -51,6 +51,16 @@ def residuals(model: dict[str, Any]) -> Drawing:
     return Drawing("residuals", caption, 2.8, draw)
 
 
+def _sizeable_strata(digest: Digest) -> dict[str, dict[str, Calibration]]:
+    """The noise of a handful of tests would set the scale for all the rest."""
+    least = min(_FEW_TESTS, digest.tested / _FEW_TESTS)
+    return {
+        label: row
+        for label, row in digest.calibrations.items()
+        if row[digest.focus].tested >= least or label == ALL
+    }
+
+
 def _ratio_panel(
     axes: Axes,
     digest: Digest,
@@ -59,14 +69,12 @@ def _ratio_panel(
 ) -> None:
     """A ratio that is 1 under the null, for each stratum and approach."""
     offsets = (np.arange(len(digest.approaches)) - (len(digest.approaches) - 1) / 2) * 0.13
+    strata = _sizeable_strata(digest)
     values = np.array(
-        [
-            [value(item) if item.tested else None for item in row.values()]
-            for row in digest.calibrations.values()
-        ],
+        [[value(item) if item.tested else None for item in row.values()] for row in strata.values()],
         float,
     )
-    largest = [max(row.values(), key=lambda item: item.tested) for row in digest.calibrations.values()]
+    largest = [max(row.values(), key=lambda item: item.tested) for row in strata.values()]
     for place, (low, high) in enumerate(map(chance, largest)):
         axes.fill_between([place - 0.45, place + 0.45], low, high, color=BAND_COLOUR, lw=0)
     overall = np.clip(chance(largest[0]), 0.5, 2)
@@ -83,9 +91,15 @@ def _ratio_panel(
         low, high = max(low - (high - low) * 0.1, 0), high + (high - low) * 0.1
     for name, offset, column in zip(digest.approaches, offsets, values.T, strict=True):
         # A zero lies on the floor of a logarithmic axis.
-        axes.plot(np.arange(len(column)) + offset, np.maximum(column, low), clip_on=False, **marks(name, 6.5))
+        axes.plot(
+            np.arange(len(column)) + offset,
+            np.maximum(column, low),
+            clip_on=False,
+            in_layout=False,
+            **marks(name, 6.5),
+        )
     axes.axhline(1, **GUIDE)
-    labels = [f"{label}\n{item.tested:,}" for label, item in zip(digest.calibrations, largest, strict=True)]
+    labels = [f"{label}\n{item.tested:,}" for label, item in zip(strata, largest, strict=True)]
     axes.set_xticks(range(len(labels)), labels, rotation=90 if len(labels) > 6 else 0)
     axes.tick_params(axis="x", length=0)
     axes.set(xlim=(-0.55, len(labels) - 0.45), ylim=(low, high))
@@ -106,7 +120,7 @@ def inflation(digest: Digest) -> Drawing:
         legend(figure, digest.approaches, digest.model["recommended"])
 
     caption = (
-        f"Inflation by {digest.family.strata_title.lower()}, with the number of {digest.family.unit}s under each label."
+        f"Inflation by {digest.family.strata_title.lower()}, with the numbers of {digest.family.unit}s."
         " Grey is what chance allows for independent tests, about three standard errors."
     )
     return Drawing("inflation", caption, 3.5, draw)

@@ -9,6 +9,7 @@ from gwas2stage.reporting.markup import counted, listed
 from gwas2stage.results.tally import FEW_MINOR_ALLELES
 
 _SLIGHT_SKEW, _STRONG_SKEW, _HEAVY_TAILS = 0.3, 1.0, 1.0
+_WIDE_CHANCE = 1.1  # Of lambda_gc.
 _DIRECTIONS = {1: "inflated", -1: "deflated"}
 
 
@@ -32,7 +33,8 @@ def residual_shape(model: dict[str, Any]) -> str:
     if residuals["distinct_values"] == model["n"]:
         ties = "No two samples share a value."
     else:
-        ties = f"The trait has {distinct}, and {share:.1%} of the samples share the commonest."
+        tied = round(share * model["n"])
+        ties = f"The trait has {distinct}, and {tied:,} samples ({share:.1%}) share the commonest."
     return f"The residuals are {shape} (skewness {skew:z.2f}, excess kurtosis {kurtosis:z.1f}). {ties}"
 
 
@@ -59,6 +61,9 @@ def _medians(digest: Digest) -> Iterator[str]:
         span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (values[0], values[-1])))
         tests = counted(digest.tested, digest.family.unit)
         yield f"No approach is clearly inflated or deflated at the median of {tests} (λ = {span})."
+        low, high = digest.overall[digest.focus].lambda_range
+        if high > _WIDE_CHANCE:
+            yield f"With so few tests, chance alone allows {low:.2f} to {high:.2f}."
 
 
 def _excess(digest: Digest, name: str) -> str | None:

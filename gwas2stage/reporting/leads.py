@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -82,9 +83,8 @@ class Hits:
     def leads(self, results: Results, trait: str, genome: Genome) -> list[Lead]:
         """Only the row groups that hold them are read again."""
         chosen = self._choose(genome)
-        records, leads = self.records[chosen], list[Lead]()
-        for index in chosen:
-            leads.append(Lead({}, {name for name in self.approaches if self.under(name)[index]}))
+        records = self.records[chosen]
+        leads = [Lead({}, set(compress(self.approaches, self.passing[:, lead]))) for lead in chosen]
         groups = sorted(set(records["group"].tolist()))
         for name in self.approaches:
             columns = (
@@ -114,7 +114,7 @@ class Candidates:
         self, group: int, strengths: Floats, strata: Ints, places: Floats, minor_counts: Floats, tested: Ints
     ) -> None:
         """`strengths` is (approaches, rows), and `tested` counts (approaches, strata) so far."""
-        keep = (strengths > self._family.thresholds(tested)[:, strata]).any(axis=0)
+        keep = np.logical_or.reduce(strengths > self._family.thresholds(tested)[:, strata])
         own = strengths[self._approaches.index(self._focus)]
         keep[np.argpartition(-own, min(_STRONGEST_OF_GROUP, len(own) - 1))[:_STRONGEST_OF_GROUP]] = True
         rows = np.flatnonzero(keep)

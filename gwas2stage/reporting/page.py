@@ -82,7 +82,8 @@ class _TraitSection:
         sentences = [tag("p", tag("b", recommendation(model))), tag("p", residual_shape(model))]
         for test in self.digests:
             lead_in = [tag("b", f"{test.family.test}. ")] if len(self.digests) > 1 else []
-            sentences += [tag("p", *lead_in, text) for text in findings(test)]
+            first, *rest = findings(test)
+            sentences += [tag("p", *lead_in, first), *(tag("p", text) for text in rest)]
         parts = [tag("h2", self._trait), tag("div", *sentences, class_="findings")]
         for test in self.digests:
             parts += self._of_test(test) if test.tested else []
@@ -134,7 +135,7 @@ def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, b
     record, traits = results.record, _chosen_traits(results, options.trait)
     drawn = len(traits) if options.trait else TRAITS_WITH_FIGURES
     overview = Overview([record["null_models"][trait] for trait in traits], len(families_of(record)) > 1)
-    sections, figures, tested = [], {}, 0
+    sections, figures, tested = [], dict[str, bytes](), 0
     with Progress(len(traits), "traits", options.quiet) as progress:
         for index, trait in enumerate(traits):
             section = _TraitSection(results, trait, with_figures=index < drawn)

@@ -60,7 +60,7 @@ def null_model(record: dict[str, Any], trait: str) -> Html:
 def samples(record: dict[str, Any], traits: list[str]) -> Html:
     accounting = record["samples"]
     left = accounting["files"][0]["samples"] - sum(item["samples"] for item in accounting["dropped"])
-    rows: list[list[object]] = [
+    rows: list[list[str]] = [
         *([join("In ", tag("code", item["path"])), f"{item['samples']:,}"] for item in accounting["files"]),
         *(
             [f"Dropped: {item['reason']}", f"\N{MINUS SIGN}{item['samples']:,}"]

@@ -28,7 +28,7 @@ _KEY = "▲ and ▼ mark what is both beyond chance and large: 5% from 1 for λ,
 
 
 def _lambda_cell(item: Calibration | None) -> Html:
-    return cell(number(item and item.lambda_gc, ".3f"), kind=_VERDICTS[item.lambda_verdict if item else 0])
+    return cell(number(item.lambda_gc, ".3f"), kind=_VERDICTS[item.lambda_verdict]) if item else cell(NOTHING)
 
 
 def _tail_cell(item: Calibration) -> Html:

@@ -58,6 +58,7 @@ def _check_target(results: Results, target: Path, overwrite: bool) -> None:
 
 def _write(target: Path, zipped: bool, tables: Iterable[pa.Table], no_rows: pa.Table) -> int:
     rows = 0
+    output: Any
     with (
         target.open("wb") as file,
         gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as output,
