@@ -43,18 +43,19 @@ def _spanning_rows(rows: Floats, tolerances: Floats) -> tuple[Floats, Floats]:
 class _SinglePrecisionBlocks:
     """All the fits in one pass over packed rows."""
 
-    def __init__(self, places: Ints, earlier: Ints, weights: Floats) -> None:
-        diagonal = np.cumsum(earlier + 1) - 1
-        span, self._coefficients = _spanning_rows(weights, _SPAN_TOLERANCE * weights[:, diagonal].min(axis=1))
-        self._totals = span.sum(axis=1)
-        spare = -len(places) % tiles.RUN
-        self._places = np.pad(places, (0, spare + tiles.RUN)).astype(np.int32)
-        self._earlier = np.pad(earlier, (0, spare)).astype(np.int32)
-        # Equal weights would round the same way everywhere. A scale for each run makes the errors cancel.
-        self._scales = 2 ** (np.arange(len(self._earlier) // tiles.RUN) * (5**0.5 - 1) / 2 % 1)
-        scaled = np.pad(span, ((0, 0), (0, spare))) / np.repeat(
-            self._scales.repeat(tiles.RUN), self._earlier + 1
+    def __init__(self, places: Ints, starts: Ints, columns: Ints, weights: Floats) -> None:
+        """The entries are in compressed rows, each of which ends on the diagonal."""
+        span, self._coefficients = _spanning_rows(
+            weights, _SPAN_TOLERANCE * weights[:, starts[1:] - 1].min(axis=1)
         )
+        self._totals = span.sum(axis=1)
+        self._places = np.pad(places, (0, -len(places) % tiles.RUN + tiles.RUN)).astype(np.int32)
+        self._starts = np.append(starts[: -1 : tiles.RUN], starts[-1]).astype(np.int64)
+        pairs = np.column_stack([np.repeat(np.arange(len(places)), np.diff(starts)), columns])
+        self._pairs = (pairs % (2 * tiles.RUN) * 4 * LANES).astype(np.int16)
+        # Equal weights would round the same way everywhere. A scale for each run makes the errors cancel.
+        self._scales = 2 ** (np.arange(len(self._starts) - 1) * (5**0.5 - 1) / 2 % 1)
+        scaled = span / np.repeat(self._scales, np.diff(self._starts))
         panels = np.array_split(scaled, -(-len(span) // tiles.MOST_COLUMNS))
         self._panels = [np.ascontiguousarray(panel.T, np.float32) for panel in panels]
 
@@ -66,14 +67,15 @@ class _SinglePrecisionBlocks:
         centres = np.stack([means.reshape(-1, LANES), -common.reshape(-1, LANES)], axis=1)
         rows, sums = Rows.of(block.rows), []
         addresses, sideways = tiles.in_lanes(rows.addresses), tiles.sideways_scratch(block)
-        scratch = aligned_zeros((self._earlier.max() + 1, LANES), np.float32)
+        scratch = aligned_zeros((2 * tiles.RUN, LANES), np.float32)
         for panel in self._panels:
             totals = np.zeros((len(centres), panel.shape[1], LANES))
             tiles.block_sums(
                 addresses,
                 sideways,
                 self._places,
-                self._earlier,
+                self._starts,
+                self._pairs,
                 panel,
                 self._scales,
                 centres,
@@ -91,7 +93,7 @@ class BlockSquares:
         self._indices = blocks.member_columns.astype(np.int32)
         self._single = None
         if suits_single_precision(len(self._places), inflation) and blocks.sizes[-1] <= _LARGEST_SINGLE_BLOCK:
-            self._single = _SinglePrecisionBlocks(self._places, np.diff(self._starts) - 1, self._weights)
+            self._single = _SinglePrecisionBlocks(self._places, self._starts, self._indices, self._weights)
         self._batch = _batch_size(len(self._places))
         self.working_bytes = 8 * len(self._places) * self._batch
 

@@ -1,17 +1,18 @@
 """Compiled quadratic forms of centred dosages, with sixteen variants in the lanes of a vector."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numpy.typing import NDArray
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import Block, PackedBlock
 from gwas2stage.kernels.jit import inline, kernel
 from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, padded
-from gwas2stage.kernels.vectors import I8, I32, I64, Emitter, Value, at, emitted, like
+from gwas2stage.kernels.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like
 
 Singles = NDArray[np.float32]
 
@@ -21,6 +22,21 @@ MOST_COLUMNS = 5  # Their sums fit in the registers.
 _F32, _F64 = ir.FloatType(), ir.DoubleType()
 _WORDS, _SINGLES, _DOUBLES = (ir.VectorType(kind, LANES) for kind in (I32, _F32, _F64))
 _FUSED = ("contract",)
+
+
+@contextmanager
+def _loop(e: Emitter, start: Value, end: Value) -> Iterator[Value]:
+    from numba.core import cgutils  # Only compiling needs numba.
+
+    with cgutils.for_range(e, end, start) as loop:
+        yield loop.index
+
+
+def _zeroed(e: Emitter, kind: ir.Type) -> Value:
+    with e.goto_entry_block():
+        variable = e.alloca(kind)
+    e.store(kind(None), variable)
+    return variable
 
 
 def _step(e: Emitter, address: Value, index: Value, stride: int) -> Value:
@@ -70,81 +86,78 @@ def _centred_calls(e: Emitter, sideways: Value, place: Value, means: Value) -> V
 
 
 @emitted
+def _decode_run(e: Emitter, sideways: Value, places: Value, means: Value, target: Value) -> None:
+    centre = e.read(_SINGLES, means)
+    with _loop(e, I64(0), I64(RUN)) as sample:
+        later = e.inttoptr(_word_address(e, sideways, _index(e, places, sample, RUN)), I8.as_pointer())
+        e.builtin("llvm.prefetch.p0", ir.VoidType(), later, I32(0), I32(3), I32(1))
+        e.write(
+            _centred_calls(e, sideways, _index(e, places, sample), centre),
+            _step(e, target, sample, 4 * LANES),
+        )
+
+
+@emitted
 def _add_run(
     e: Emitter,
-    sideways: Value,
-    places: Value,
-    lengths: Value,
+    decoded: Value,
+    pairs: Value,
     weights: Value,
+    entries: Value,
     columns: Value,
-    centres: Value,
-    block: Value,
+    offsets: Value,
     scale: Value,
     totals: Value,
-) -> Value:
-    """Gives the address of the next run's weights."""
-    cursor = cgutils.alloca_once_value(e, weights)
+) -> None:
+    offset, factor = e.read(_SINGLES, offsets), e.spread(e.read(_F64, scale), LANES)
     for count in range(1, MOST_COLUMNS + 1):
         with e.if_then(e.icmp_signed("==", columns, I64(count))):
-            sums = [cgutils.alloca_once_value(e, _SINGLES(None)) for _ in range(count)]
-
-            def add_term(left: Value, right: Value, sums: list[Value] = sums) -> None:
-                product = _multiply_add(e, left, right, e.read(_SINGLES, centres, 4 * LANES))
+            sums = [_zeroed(e, _SINGLES) for _ in range(count)]
+            with _loop(e, I64(0), entries) as entry:
+                slots = (e.zext(e.read(I16, _step(e, pairs, entry, 4), 2 * side), I64) for side in (0, 1))
+                left, right = (e.read(_SINGLES, e.add(decoded, slot)) for slot in slots)
+                product = _multiply_add(e, left, right, offset)
                 for column, total in enumerate(sums):
-                    weight = e.spread(e.read(_F32, e.load(cursor), 4 * column), LANES)
+                    weight = e.spread(e.read(_F32, _step(e, weights, entry, 4 * count), 4 * column), LANES)
                     e.store(_multiply_add(e, product, weight, e.load(total)), total)
-                e.store(e.add(e.load(cursor), I64(4 * len(sums))), cursor)
-
-            with cgutils.for_range(e, I64(RUN)) as sample:
-                later = _word_address(e, sideways, _index(e, places, sample.index, RUN))
-                pointer = e.inttoptr(later, I8.as_pointer())
-                e.builtin("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
-                own = _centred_calls(e, sideways, _index(e, places, sample.index), e.read(_SINGLES, centres))
-                earlier = _index(e, lengths, sample.index)
-                e.write(own, _step(e, block, earlier, 4 * LANES))
-                with cgutils.for_range(e, earlier) as other:
-                    add_term(own, e.read(_SINGLES, _step(e, block, other.index, 4 * LANES)))
-                add_term(own, own)
-            factor = e.spread(e.read(_F64, scale), LANES)
             for column, total in enumerate(sums):
                 before = e.read(_DOUBLES, totals, 8 * LANES * column)
                 after = _multiply_add(e, e.fpext(e.load(total), _DOUBLES), factor, before)
                 e.write(after, totals, 8 * LANES * column)
-    return e.load(cursor)
 
 
 @kernel(
-    "int64[::1], int32[:, ::1], int32[::1], int32[::1], float32[:, ::1], float64[::1], float32[:, :, ::1],"
-    " float32[:, ::1], float64[:, :, ::1]"
+    "int64[::1], int32[:, ::1], int32[::1], int64[::1], int16[:, ::1], float32[:, ::1], float64[::1],"
+    " float32[:, :, ::1], float32[:, ::1], float64[:, :, ::1]"
 )
 def block_sums(
     addresses: Ints,
     sideways: Ints,
     places: Ints,
-    earlier: Ints,
+    starts: Ints,
+    pairs: Ints,
     weights: Singles,
     scales: Floats,
     centres: Singles,
-    block: Singles,
+    decoded: Singles,
     totals: Floats,
 ) -> None:
-    """totals[tile, column] += sum of scale x weight x (g_i g_j + offset), over the lower triangles of blocks.
+    """totals[tile, column] += the sum over `pairs` of scale x weight x (g_i g_j + offset).
 
-    Each sample has `earlier` ones in its block, and each run of samples has a scale. `places` goes on for
-    one more run. centres[tile]: the means, then the offsets. `sideways` and `block` are scratch.
+    Each run of `places` has a scale, and `starts` its pairs. A pair is two byte offsets into `decoded`, which
+    holds the last two runs. `places` goes on for one more run. centres[tile]: the means, then the offsets.
     """
     for tile in range(len(totals)):
         _turn(addresses, tile * LANES, sideways)
-        cursor: int = at(weights, 0)
         for run in range(len(scales)):
-            cursor = _add_run(
-                at(sideways, 0),
-                at(places, run * RUN),
-                at(earlier, run * RUN),
-                cursor,
+            _decode_run(at(sideways, 0), at(places, run * RUN), at(centres, tile), at(decoded, run % 2 * RUN))
+            _add_run(
+                at(decoded, 0),
+                at(pairs, starts[run]),
+                at(weights, starts[run]),
+                starts[run + 1] - starts[run],
                 weights.shape[1],
-                at(centres, tile),
-                at(block, 0),
+                at(centres, tile, 1),
                 at(scales, run),
                 at(totals, tile),
             )
@@ -198,13 +211,10 @@ def centred(block: Block, variants: slice, places: Ints, means: Floats) -> Float
 def _row_product(
     e: Emitter, starts: Value, indices: Value, values: Value, matrix: Value, stride: Value
 ) -> Value:
-    total, (start, end) = (
-        cgutils.alloca_once_value(e, _DOUBLES(None)),
-        (_index(e, starts, I64(i)) for i in (0, 1)),
-    )
-    with cgutils.for_range(e, end, start) as entry:
-        other = e.read(_DOUBLES, e.add(matrix, e.mul(_index(e, indices, entry.index), stride)))
-        value = e.spread(e.read(_F64, _step(e, values, entry.index, 8)), LANES)
+    total = _zeroed(e, _DOUBLES)
+    with _loop(e, _index(e, starts, I64(0)), _index(e, starts, I64(1))) as entry:
+        other = e.read(_DOUBLES, e.add(matrix, e.mul(_index(e, indices, entry), stride)))
+        value = e.spread(e.read(_F64, _step(e, values, entry, 8)), LANES)
         e.store(_multiply_add(e, other, value, e.load(total)), total)
     return e.load(total)
 

@@ -6,12 +6,14 @@ from typing import Protocol
 
 from gwas2stage.arrays import Bools, Ints, texts
 from gwas2stage.errors import InputError
+from gwas2stage.samples.blocks import read_regular
 from gwas2stage.samples.cohort import Relatedness
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.lists import read_rows
 from gwas2stage.samples.matching import match_samples
 from gwas2stage.samples.relatedness_dense import DenseFile
 from gwas2stage.samples.relatedness_pairs import read_indexed_pairs, read_named_pairs
+from gwas2stage.samples.text import TextFile
 
 _ENDINGS = (".grm.bin", ".grm.sp", ".grm.gz", ".grm", ".rel.bin", ".rel.gz", ".rel")
 _MATRIX_NAME = re.compile(r"(.*\.(?:grm|rel))(?:\.bin|\.sp)?(?:\.gz)?")
@@ -51,18 +53,23 @@ def relatedness_files(path: Path) -> list[Path]:
 
 
 def _read_ids(path: Path) -> SampleIds:
-    rows = [cells for _, cells in read_rows(path)]
-    width = min(len(rows[0]), 2) if rows else 0
-    if rows and (header := [name.lstrip("#").upper() for name in rows[0][:2]]).count("IID"):
-        width, rows = header.index("IID") + 1, rows[1:]
-    if not rows:
-        raise InputError(f"{path} lists no samples")
-    if len(set(map(len, rows))) > 1 or len(rows[0]) < width:
-        (_, first), *others = read_rows(path)
-        line = next(line for line, cells in others if len(cells) != len(first))
-        raise InputError(f"{path}, line {line}: each line needs a FID and an IID, or each an IID alone")
-    family = texts(cells[0] for cells in rows) if width == 2 else None
-    return unsexed(str(path), family, texts(cells[width - 1] for cells in rows))
+    """A FID and an IID on each line, or an IID alone. PLINK may add a header, and then a third column."""
+    file = TextFile(path)
+    line, cells = next(read_rows(path), (1, []))
+    header, width = [name.lstrip("#").upper() for name in cells[:2]], len(cells)
+    used, first_line = (header.index("IID") + 1, line + 1) if "IID" in header else (min(width, 2), line)
+    quick = read_regular(file, "\t", first_line, width, width, range(used)) if cells else None
+    if quick:
+        columns = [column.combine_chunks() for column in quick.values()]
+    else:
+        rows = [row for row in read_rows(path) if row[0] >= first_line]
+        if not rows:
+            raise InputError(f"{path} lists no samples")
+        for line, cells in rows:
+            if len(cells) != width:
+                raise file.fault(line, f"{len(cells)} cells where the first line has {width}")
+        columns = [texts(cells[column] for _, cells in rows) for column in range(used)]
+    return unsexed(str(path), columns[0] if used == 2 else None, columns[-1])
 
 
 def open_relatedness(path: Path, ids: SampleIds) -> RelatednessFile:

@@ -1,6 +1,7 @@
 """Files that list the related pairs: GCTA's sparse matrix, and tables such as KING's."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from scipy import sparse
 from gwas2stage.arrays import Bools, Floats, Ints, texts, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.progress import log
+from gwas2stage.samples.blocks import read_regular
 from gwas2stage.samples.cohort import Relatedness
 from gwas2stage.samples.columns import Column
 from gwas2stage.samples.ids import SampleIds, unsexed
@@ -21,7 +23,7 @@ from gwas2stage.samples.matching import match_samples
 from gwas2stage.samples.relatedness_dense import LARGEST_ENTRY, filled_lines, parse_numbers
 from gwas2stage.samples.relatedness_memory import is_dense, refuse_too_large
 from gwas2stage.samples.tables import Table, listing, open_table
-from gwas2stage.samples.text import TextFile, shown
+from gwas2stage.samples.text import BLANKS, TextFile, shown
 
 Where = Callable[[int], str]
 
@@ -76,19 +78,26 @@ class PairFile:
         return Relatedness(self._name, matrix.toarray())
 
 
-def read_indexed_pairs(path: Path, ids: SampleIds, rows: Ints) -> PairFile:
-    """GCTA's `.grm.sp`: two places among `ids`, counted from 0, and twice the kinship."""
-    file = TextFile(path)
+def _read_triplets(file: TextFile) -> Floats:
+    if quick := read_regular(file, BLANKS, 1, 3, 3, [0], [1, 2]):
+        with suppress(pa.ArrowInvalid):
+            return np.column_stack([to_numpy(column.cast(pa.float64())) for column in quick.values()])
     lines, parts = filled_lines(file), []
     while batch := list(islice(lines, _LINES_AT_ONCE)):
         parts.append(parse_numbers(file, batch, (3,)))
     if not parts:
-        raise InputError(f"{path} is empty")
+        raise InputError(f"{file.path} is empty")
+    return np.concatenate(parts)
+
+
+def read_indexed_pairs(path: Path, ids: SampleIds, rows: Ints) -> PairFile:
+    """GCTA's `.grm.sp`: two places among `ids`, counted from 0, and twice the kinship."""
+    file = TextFile(path)
 
     def where(row: int) -> str:
         return f"{path}, line {next(islice(filled_lines(file), row, None))[0]}"
 
-    places, values = np.split(np.concatenate(parts), [2], axis=1)
+    places, values = np.split(_read_triplets(file), [2], axis=1)
     astray = ((places < 0) | (places >= len(ids)) | (places != np.floor(places))).any(axis=1)
     _refuse_any(astray, where, f"the samples of {ids.source} are numbered from 0 to {len(ids) - 1}")
     first, second = places.astype(np.int64).T
