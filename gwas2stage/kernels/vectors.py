@@ -1,13 +1,11 @@
 """Short-hand for the LLVM vector code of the packed kernels, which address memory by plain integers."""
 
 from collections.abc import Callable, Iterable
-from inspect import signature
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from gwas2stage.kernels.jit import Deferred
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 Value = Any
@@ -47,7 +45,7 @@ class Emitter:
 
     def builtin(self, name: str, result: ir.Type, *arguments: Value) -> Value:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.call(cgutils.get_or_insert_function(self.module, kind, name), arguments)
+        return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), arguments)
 
 
 def like(vector: Value, constant: int) -> Value:
@@ -55,17 +53,8 @@ def like(vector: Value, constant: int) -> Value:
 
 
 def emitted(emit: Callable[..., Value]) -> Callable[..., int]:
-    """A numba intrinsic from `emit(emitter, *arguments)`. Its arguments and its result are int64."""
-    count = len(signature(emit).parameters) - 1
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Value) -> Value:
-        result = emit(Emitter(builder), *cgutils.unpack_tuple(builder, arguments[0], count))
-        return I64(0) if result is None else result
-
-    def typed(typing_context: Any, *arguments: Any) -> Any:
-        return types.int64(types.StarArgUniTuple(types.int64, count)), generate
-
-    return intrinsic(typed)
+    """A function for kernels whose code `emit(emitter, *arguments)` writes. It takes and gives int64."""
+    return cast(Callable[..., int], Deferred("emitted", emit))
 
 
 @emitted
@@ -78,16 +67,11 @@ def word_at(e: Emitter, address: Value) -> Value:
     return e.read(I64, address)
 
 
-@intrinsic
-def at(typing_context: Any, array: Any, *indices: Any) -> Any:
-    """The address of array[indices]."""
+def _element_address(e: Emitter, data: Value, strides: list[Value], indices: list[Value]) -> Value:
+    address = e.ptrtoint(data, I64)
+    for index, stride in zip(indices, strides, strict=False):
+        address = e.add(address, e.mul(index, stride))
+    return address
 
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Value) -> Value:
-        view = context.make_array(array)(context, builder, arguments[0])
-        address = builder.ptrtoint(view.data, I64)
-        for index, stride in zip(*(cgutils.unpack_tuple(builder, x) for x in (arguments[1], view.strides))):  # noqa: B905
-            address = builder.add(address, builder.mul(index, stride))
-        return address
 
-    count = len(indices[0]) if isinstance(indices[0], types.BaseTuple) else len(indices)
-    return types.int64(array, types.StarArgUniTuple(types.int64, count)), generate
+at = cast(Callable[..., int], Deferred("addressing", _element_address))  # at(array, *indices): an address
