@@ -107,7 +107,7 @@ def design_batch(trait, rng, covariates=1, sites=0, group=False, pairs=False):
         copied = rng.random((VARIANTS, SAMPLES // 2)) < 0.5  # Siblings' genotypes correlate by a half.
         genotypes[:, 1::2] = np.where(copied, genotypes[:, ::2], genotypes[:, 1::2])
     people = People(lambda: rng.random(SAMPLES), factors)
-    stages = [TwoStages(trait(x, rng), regression, people) for _ in range(3 if pairs else 15)]
+    stages = [TwoStages(trait(x, rng), regression, people) for _ in range(8 if pairs else 15)]
     row = [np.mean([recommend(each).approach == COMPARED[1] for each in stages])]
     for name in COMPARED:
         fits = [each.fit(APPROACHES[name]) for each in stages]

@@ -194,3 +194,12 @@ def test_rescaling_multiplies_beta_by_the_residual_sd(study):
     plain, rescaled = study.scan(*options), study.scan(*options, "--rescale", "residual-sd")
     sd = naive.residuals(study.pheno.skewed.to_numpy(), naive.design_matrix(study.covar)).std(ddof=1)
     pd.testing.assert_series_equal(rescaled.beta, plain.beta * sd, rtol=1e-5)
+
+
+def test_counts_lose_the_bend_that_a_confounded_variant_would_pick_up():
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=30_000)
+    counts = rng.poisson(np.exp(0.4 * x)).astype(float)
+    bend = naive.residuals(x * x, np.column_stack([np.ones(len(x)), x]))
+    bend /= np.linalg.norm(bend)
+    assert naive.rank_normalise(counts) @ bend > 8 and abs(scores_of(counts, x[:, None]) @ bend) < 1

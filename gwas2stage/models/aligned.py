@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtrc
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.models.ranks import ascending_scores, fenced, group_members, group_scales
@@ -16,7 +17,9 @@ _CLOSE_ENOUGH = 0.02
 _MOST_STEPS = 100
 _SLOPE_KNOTS = 32
 _WINDOW = 3.0  # In standard errors of a covariate's effect per SD.
-_CLEAR_BEND = 9.21  # The upper 1% of chi-squared(2).
+# A bend is fitted on slight evidence, since one that is missed inflates tests and a false one only deflates
+# them a little. Covariates with no clear effect have nothing to bend.
+_BEND_P, _EFFECT_P = 0.1, 0.01
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class _Untied:
     scores: Floats
     ranked: bool
     curves: Floats  # What the square and cube of the fitted values add to the basis.
-    bend: float  # A chi-squared for the scores' mean following `curves`.
-    misfit: float  # That, plus one for their variance following the fitted values.
+    bent: bool  # The scores' mean follows `curves`.
+    misfit: float  # A chi-squared for their mean and variance following the fitted values.
 
 
 def _orthonormal(columns: Floats) -> Floats:
@@ -133,13 +136,16 @@ class RankRegression:
     def _untied(self, trait: Floats, ties: Ties, draws: Floats, ranked: bool) -> _Untied:
         values = untie(trait, ties, draws, self._rough_residuals, self.groups, ranked=ranked)
         scores = self._smoothed(self.fit(values))
-        fitted = self._fitted(fenced(values))
+        tame = fenced(values)
+        fitted = self._fitted(tame)
         powers = np.vander(fitted / (fitted.std() or 1), 4)[:, :3] / np.sqrt(len(trait))
         powers -= powers.mean(axis=0)
         curves = _orthonormal(powers - self._fitted(powers))
         on_squares = (scores * scores) @ _orthonormal(powers)
         bend = float(np.sum((scores @ curves) ** 2))
-        return _Untied(scores, ranked, curves, bend, bend + float(on_squares @ on_squares) / 2)
+        effect = fitted @ fitted / tame.var()
+        bent = chdtrc(curves.shape[1], bend) < _BEND_P and chdtrc(self.basis.shape[1], effect) < _EFFECT_P
+        return _Untied(scores, ranked, curves, bool(bent), bend + float(on_squares @ on_squares) / 2)
 
     def align(self, trait: Floats, ties: Ties, draws: Callable[[], Floats]) -> Alignment:
         """A heavily tied trait is seldom linear on its own scale, so it takes the model that fits best."""
@@ -151,7 +157,7 @@ class RankRegression:
             return Alignment(best.scores)
         other = self._untied(trait, ties, personal, ranked=True)
         best = best if best.misfit < other.misfit else other
-        if best.bend < _CLEAR_BEND:
+        if not best.bent:
             return Alignment(best.scores, best.ranked)
         curved = replace(self, basis=np.column_stack([self.basis, best.curves]))
         return Alignment(curved._untied(trait, ties, personal, best.ranked).scores, best.ranked, curved=True)
