@@ -17,13 +17,13 @@ _CPU_VARIABLES = (
     "NSLOTS",
 )
 ALLOCATION_VARIABLES = (*_CPU_VARIABLES, "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
-_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_CGROUP_ROOT, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
     """This process's control groups and their ancestors, in both versions of the hierarchy."""
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, name = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
                 group = Path(name.lstrip("/"))

@@ -127,7 +127,7 @@ def _run(
 
     with (
         workspace.writing(state),
-        Progress(job.size - state.done, record["table"], request.common.quiet) as progress,
+        Progress(job.size - state.done, request.table, request.common.quiet) as progress,
     ):
         workspace.save(state)
         short_parts = request.run.chunk_size is not None

@@ -94,7 +94,7 @@ def save_study(path: Path, study: Study, ids: SampleIds, origin: dict[str, Any],
         "sex": used.sex.tolist(),
         "models": [packer.model(model) for model in models],
         "autosomes": [models.index(model) for model in study.models],
-        "chromosome_x": study.x_models and [models.index(model) for model in study.x_models],
+        "chromosome_x": [models.index(model) for model in study.x_models] if study.x_models else None,
     }
     manifest["covariates"] = [
         {"names": item.names, "matrix": packer.array(item.matrix)} for item in packer.covariates
