@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `--help` loads no numeric library.
 _HOMES = {
+    "Results": "results.finished",
     "scan": "run.scan",
     "sets": "run.sets",
     "fit": "run.fit",

@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,11 +28,14 @@ def read_record(directory: Path) -> dict[str, Any] | None:
     return record if isinstance(record, dict) and record.get("program") == "gwas2stage" else None
 
 
-@dataclass(frozen=True)
 class Results:
     """The output directory of a run. A shard's has nothing to read until it is merged."""
 
-    directory: Path
+    def __init__(self, directory: str | PathLike[str]) -> None:
+        self.directory = Path(directory)
+
+    def __repr__(self) -> str:
+        return f"Results({str(self.directory)!r})"
 
     @property
     def is_finished(self) -> bool:
