@@ -31,6 +31,9 @@ WORKLOADS = {
     "cohort": Workload(2_173, 2_144_878, 8),
     "traits": Workload(12_595, 200_000, 16, traits=19, missing_traits=0.05),
     "small": Workload(1_001, 10_000, 4),
+    "samples-500k": Workload(500_009, 40_000, 12),
+    "covariates-60": Workload(100_003, 50_000, 60),
+    "traits-200": Workload(12_595, 20_000, 16, traits=200, missing_traits=0.05),
 }
 POOL = 1024
 BED_CODE = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)  # 0, 1, 2 copies of A1; missing

@@ -1,0 +1,123 @@
+"""The whole scan, with five approaches and both tests, beside `plink2 --glm` running one approach."""
+
+import argparse
+import random
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.harness import print_row, ratio, tables, time_ours, time_plink2
+
+MAIN = ("biobank", "array", "sequence", "cohort", "traits", "small")
+IMPORTS = "import numpy, pandas, pyarrow.parquet, scipy.special"
+READ = """
+import mmap, sys
+block = memoryview(mmap.mmap(-1, 2**22))
+with open(sys.argv[1], "rb", buffering=0) as bed:
+    while bed.readinto(block):
+        pass
+"""
+WINDOWS = "5000,10000,50000"
+Words = list[object]
+
+
+def inputs(prefix: Path) -> Words:
+    return ["--bfile", prefix, *tables(prefix)]
+
+
+def lines_of(path: str) -> list[str]:
+    return Path(path).read_text().splitlines(keepends=True)
+
+
+def written(path: Path, lines: list[str]) -> Path:
+    path.write_text("".join(lines))
+    return path
+
+
+def subset(prefix: Path, scratch: Path) -> tuple[Words, Words]:
+    header, *rows = lines_of(f"{prefix}.pheno.tsv")
+    pheno = written(scratch / "subset.tsv", [header, *random.Random(1).sample(rows, len(rows) * 6 // 10)])
+    words = ["--bfile", prefix, "--pheno", pheno, "--covar", f"{prefix}.covar.tsv"]
+    return words, words
+
+
+def condition(prefix: Path, scratch: Path) -> tuple[Words, Words]:
+    words = [*inputs(prefix), "--condition", lines_of(f"{prefix}.bim")[1000].split()[1]]
+    return words, words
+
+
+def chromosome_x(prefix: Path, scratch: Path) -> tuple[Words, Words]:
+    """Every other sample becomes a male, and is made homozygous."""
+    renamed = scratch / "x"
+    written(
+        renamed.with_suffix(".bim"), ["X\t" + line.partition("\t")[2] for line in lines_of(f"{prefix}.bim")]
+    )
+    fam = [
+        line.replace("0 -9", f"{1 + index % 2} -9") for index, line in enumerate(lines_of(f"{prefix}.fam"))
+    ]
+    written(renamed.with_suffix(".fam"), fam)
+    haploid = bytes(byte | byte >> 1 & 0b00010001 for byte in range(256))
+    with open(f"{prefix}.bed", "rb") as source, open(renamed.with_suffix(".bed"), "wb") as target:
+        target.write(source.read(3))
+        while block := source.read(2**22):
+            target.write(block.translate(haploid))
+    words = ["--bfile", renamed, *tables(prefix)]
+    return words, words
+
+
+def extract(prefix: Path, scratch: Path) -> tuple[Words, Words]:
+    ids = [line.split()[1] + "\n" for line in lines_of(f"{prefix}.bim")[::100]]
+    words = [*inputs(prefix), "--extract", written(scratch / "ids.txt", ids)]
+    return words, words
+
+
+def region(prefix: Path, scratch: Path) -> tuple[Words, Words]:
+    theirs = ["--chr", 6, "--from-bp", 1, "--to-bp", 3_000_000]
+    return [*inputs(prefix), "--region", "6:1-3000000"], [*inputs(prefix), *theirs]
+
+
+def plain(prefix: Path, scratch: Path) -> tuple[Words, Words]:
+    return inputs(prefix), inputs(prefix)
+
+
+# A workload, its scale, and what makes our options and PLINK 2's.
+CASES: dict[str, tuple[str, float, Callable[[Path, Path], tuple[Words, Words]]]] = {
+    **{name: (name, 1, plain) for name in (*MAIN, "samples-500k", "covariates-60", "traits-200")},
+    "subset": ("biobank", 1, subset),
+    "condition": ("biobank", 1, condition),
+    "x": ("biobank", 0.5, chromosome_x),
+    "extract": ("biobank", 1, extract),
+    "region": ("biobank", 1, region),
+}
+
+
+def compare(options: argparse.Namespace, name: str) -> None:
+    workload, scale, make = CASES[name]
+    prefix = harness.workload(workload, options.directory, scale * options.scale)
+    mine, theirs = make(prefix, options.directory)
+    ours, peer = time_ours(options, "scan", *mine), time_plink2(options, *theirs)
+    print_row(name, ours, peer, ratio(peer, ours))
+    if name == "small":
+        imports = harness.median_run([sys.executable, "-c", IMPORTS], options.repeats)
+        print_row("small, against the imports alone", ours, imports, ratio(imports, ours))
+    elif name in MAIN:
+        reading = harness.median_run([sys.executable, "-S", "-c", READ, f"{prefix}.bed"], options.repeats)
+        print_row(f"{name}, against reading the file on one thread", ours, reading, ratio(reading, ours))
+    if name == "sequence":
+        sets = time_ours(options, "sets", *mine, "--window", WINDOWS)
+        print_row(f"sets --window {WINDOWS}", sets, peer, ratio(peer, sets))
+
+
+def main() -> None:
+    options = harness.parser(__doc__, list(CASES)).parse_args()
+    # Compile the kernels, which is done once for each install.
+    small = harness.workload("small", options.directory)
+    time_ours(options, "sets", *inputs(small), "--window", WINDOWS, "--kernel", "packed")
+    harness.print_header("Case", "gwas2stage", "Peer", "Peer's time over ours")
+    for name in options.cases:
+        compare(options, name)
+
+
+if __name__ == "__main__":
+    main()
