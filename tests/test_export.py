@@ -80,7 +80,7 @@ def test_metal_and_ldsc_keep_every_tested_row(run, tmp_path, kind, names):
     z = table.Z.map(float) if kind == "ldsc" else table.EFFECT.map(float) / table.STDERR.map(float)
     np.testing.assert_allclose(z, wanted.beta / wanted.standard_error, rtol=1e-15)
     assert set(marker) - set(wanted.id) == {"10:5030:G:A", "11:5160:G:A"}
-    assert "1 monomorphic" in messages and "1 p-values below" in messages and "2 variants without" in messages
+    assert "1 monomorphic" in messages and "dropped (1 in" in messages and "EFFECT (2 in" in messages
     # munge_sumstats refuses a second signed column, and drops every row for an empty INFO.
     assert not {"BETA", "INFO"} & set(table)
 
@@ -94,7 +94,6 @@ def test_ssf_renumbers_chromosomes_and_counts_what_it_cannot_hold(run, tmp_path)
     assert by_id.effect_allele["rs34"] == "ACC" and len(by_id.loc["#NA"]) == 2
     wanted = rows_of(run, "Resid-Adj").drop([27, 30, 33, 35])
     assert list(table.beta.map(float)) == list(wanted.beta)
-    assert "left out 4 rows" in messages
     assert all(
         f"1 {cause}" in messages for cause in ("monomorphic", "not on", "without a pos", "with an allele")
     )
@@ -153,6 +152,20 @@ def test_dosages_bring_an_info_column(study):
     ) == list(info)
     ssf, _ = exported(prefix, study.directory / "b.tsv", *SSF, *chosen)
     assert list(ssf["info"].map(float)) == list(info.clip(upper=1))
+
+
+def test_a_bgen_file_without_chromosomes(study):
+    prefix, out = study.directory / "blank", study.directory / "e.txt"
+    with pytest.importorskip("bgen").BgenWriter(f"{prefix}.bgen", 203, list(study.fam.IID)) as writer:
+        for index in range(3):
+            calls = np.eye(3)[np.nan_to_num(study.genotypes[:, index]).astype(int)]
+            writer.add_variant("", f"my variant {index}", "", index + 1, ["A", "G"], calls)
+    succeed("scan", "--bgen", f"{prefix}.bgen", *study.tables, "--pheno-name", "normal", "--out", prefix)
+    table, _ = exported(prefix, out, "--format", "metal")
+    assert table.MARKER.nunique() == 3
+    assert {len(line.split()) for line in out.read_text().splitlines()} == {len(table.columns)}
+    succeed("report", prefix)
+    assert "my variant 0" in (prefix / "report.html").read_text()
 
 
 @pytest.mark.parametrize("options", [["--mac", 1000], []])

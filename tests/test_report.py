@@ -200,6 +200,22 @@ def test_one_variant_whose_p_value_underflows(tmp_path):
     assert np.log10(float(mantissa)) + int(exponent) == pytest.approx(-table.neg_log_10_p_value[0], abs=0.03)
 
 
+def test_saved_models_shards_and_chromosome_x(study):
+    study.bim.loc[40:, "chromosome"] = "X"
+    males = (study.fam.sex == 1).to_numpy()
+    study.genotypes[males, 40:] = 2 * (study.genotypes[males, 40:] > 0)
+    study.covar.loc[:4, "age"] = np.nan
+    saved, out = study.write().directory / "null.npz", study.directory / "out"
+    succeed("fit", *study.inputs, *ONE, "--out", saved)
+    for shard in ("1/2", "2/2"):
+        succeed("scan", "--bfile", study.prefix, "--null", saved, "--shard", shard, "--out", out)
+    assert "merge" in refusal("report", out)
+    succeed("merge", out)
+    page = reported(out)
+    assert "Chromosome X is adjusted for sex too, in 198 samples" in page.text and "60 variants" in page.text
+    assert [row[1] for row in page.tables[-3][-2:]] == [["\N{MINUS SIGN}5"], ["198"]]
+
+
 def test_no_recommendation(small):
     record = read_record(small)
     record["null_models"]["normal"] |= {"recommended": None, "reason": "too many ties"}
@@ -236,3 +252,8 @@ def test_bad_requests_are_refused_in_one_line(small, tmp_path):
     part = next((small / "variants").iterdir())
     os.truncate(part, 100)
     assert part.name in refusal("report", small)
+
+
+def test_a_report_goes_with_the_run_that_it_describes(small, study):
+    succeed("scan", *study.inputs, "--out", small, "--overwrite")
+    assert not (small / "report.html").exists() and not (small / "figures").exists()

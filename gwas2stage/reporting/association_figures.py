@@ -10,6 +10,7 @@ from gwas2stage.reporting.axes import GUIDE, STRENGTH, Drawing, legend, marks, s
 from gwas2stage.reporting.digest import SHRINKAGE_P, SHRINKAGE_RANGE, Digest, Scatters
 from gwas2stage.reporting.points import Genome, Points, strength_share
 
+_FEW_CONTIGS = 30
 _GREYS = ("#8794A1", "#C3CAD1")
 _CHARACTER_SHARE, _LONGEST_LABEL = 0.0072, 14  # Of the Manhattan plot's width; and in characters.
 
@@ -30,9 +31,11 @@ def _contig_axis(axes: Axes, genome: Genome) -> None:
         axes.set_xlabel(f"Position on chromosome {names[0]} (Mb)")
         return
     shown, reach = {}, -np.inf
-    for name, centre in zip(names, genome.starts + genome.spans / 2, strict=True):
+    for name, start, span in zip(names, genome.starts, genome.spans, strict=True):
+        centre = start + span / 2
         half = (len(name) + 0.5) * _CHARACTER_SHARE * genome.length / 2
-        if centre - half > reach:  # Labels that would touch are skipped.
+        # Skip a label that would touch the last, or a long one that would cover many small contigs.
+        if centre - half > reach and (len(name) <= 2 or len(names) < _FEW_CONTIGS or span > half):
             shown[centre], reach = name, centre + half
     axes.set_xticks(list(shown), shown.values(), fontsize=8)
     axes.tick_params(axis="x", length=0)
@@ -63,8 +66,8 @@ def manhattan(digest: Digest, scatters: Scatters) -> Drawing:
             highest = max(highest, y.max(initial=0))
         strength_axis(axes, "y", highest)
         _contig_axis(axes, genome)
-        axes.set_ylabel(f"{focus}, {STRENGTH}")
-        if hits.under_any:
+        axes.set_ylabel(STRENGTH if others else f"{focus}, {STRENGTH}")
+        if others:
             legend(figure, [focus, *others], digest.model["recommended"])
 
     caption = f"Manhattan plot under {focus}, with its hits in colour. Dashed: {digest.family.significance}."

@@ -22,7 +22,7 @@ WIDTH, DPI = 10, 200
 BAND_COLOUR = "#E8E8E8"
 STRENGTH = "\N{MINUS SIGN}log₁₀ p"
 GUIDE: dict[str, Any] = {"color": GUIDE_COLOUR, "linewidth": 0.8, "linestyle": "--"}
-LINEAR_UP_TO, _LONGEST_LINEAR = 20, 40
+_LINEAR_UP_TO, _LONGEST_LINEAR = 20, 40
 _MARKERS = {"residual": "s", "ranked residual": "o", "ranked trait": "D", "aligned rank": "P"}
 _UNADJUSTED_MARKERS = {"residual": "v", "ranked residual": "^"}
 
@@ -47,19 +47,33 @@ def strength_axis(axes: Axes, which: str, highest: float) -> None:
     """An axis of -log10 p. It turns logarithmic where a few strong hits would flatten all the rest."""
     axis, top = getattr(axes, f"{which}axis"), max(highest, 1) * 1.05
     if highest > _LONGEST_LINEAR:
-        decades = np.log10(highest / LINEAR_UP_TO)
-        getattr(axes, f"set_{which}scale")("symlog", linthresh=LINEAR_UP_TO, linscale=max(decades, 0.5) * 1.5)
+        decades = np.log10(highest / _LINEAR_UP_TO)
+        getattr(axes, f"set_{which}scale")(
+            "symlog", linthresh=_LINEAR_UP_TO, linscale=max(decades, 0.5) * 1.5
+        )
         top = highest * 10 ** (0.1 * max(decades, 0.5))
-        steps = (1, 2, 5) if decades < 1.2 else (1,)
+        steps = (1, 2, 5) if decades < 1 else (1, 3) if decades < 2 else (1,)
         far = [
             step * 10**power
             for power in range(1, 7)
             for step in steps
-            if LINEAR_UP_TO < step * 10**power < top
+            if _LONGEST_LINEAR < step * 10**power < top
         ]
-        ticks = [0, 5, 10, 15, LINEAR_UP_TO, *far]
+        ticks = [0, 5, 10, 15, _LINEAR_UP_TO, *far]
         axis.set_ticks(ticks, map(str, ticks))
         axis.set_minor_locator(NullLocator())
+        if which == "y":
+            axes.axhline(_LINEAR_UP_TO, color=BAND_COLOUR, lw=0.8, zorder=0)
+            along = axes.get_yaxis_transform()
+            axes.text(
+                0.015,
+                _LINEAR_UP_TO,
+                "log scale above",
+                transform=along,
+                va="bottom",
+                fontsize=7,
+                color=GUIDE_COLOUR,
+            )
     else:
         axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     getattr(axes, f"set_{which}lim")(0, top)

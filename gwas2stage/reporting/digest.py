@@ -88,7 +88,7 @@ class Digest:
 
 def _focus(model: dict[str, Any]) -> str:
     names = list(model["approaches"])
-    preferred = [model["recommended"], "RN-Resid-Adj", *(name for name in names if APPROACHES[name].adjusted)]
+    preferred = [model["recommended"], *(name for name in names if APPROACHES[name].adjusted)]
     return next(name for name in [*preferred, *names] if name in names)
 
 

@@ -86,7 +86,7 @@ def _tails(digest: Digest) -> Iterator[str]:
     if not excesses and all(item.tail_verdict <= 0 for item in digest.overall.values()):
         yield f"No approach has a clear excess of {tail}."
     if own := excesses.pop(digest.focus, None):
-        yield f"{digest.focus} has an excess of {tail} ({own}), as true associations would cause."
+        yield f"{digest.focus} has an excess of {tail} ({own}), from true associations or a poor fit."
     if excesses:
         named = listed(f"{name} ({text})" for name, text in excesses.items())
         yield f"The excess is larger under {named}." if own else f"There are too many {tail} under {named}."

@@ -71,7 +71,8 @@ class Hits:
                 lead = int(open_rows[strengths[open_rows].argmax()])
                 chosen.append(lead)
                 free[lead] = False
-                if isinstance(self.family, Variants) and genome.labels[contigs[lead]] != "0":
+                is_placed = not np.isnan(places[lead]) and genome.labels[contigs[lead]] != "0"
+                if is_placed and isinstance(self.family, Variants):
                     free[(contigs == contigs[lead]) & (np.abs(places - places[lead]) <= LOCUS_BP)] = False
 
         is_hit, is_own_hit = self.passing.any(axis=0), self.under(self.focus)

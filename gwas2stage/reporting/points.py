@@ -74,7 +74,7 @@ class Genome:
         ]
         self.lows = np.array([extents[key][0] for key in order])
         self.spans = np.array([extents[key][1] for key in order]) - self.lows
-        gap = max(self.spans.sum(), 1) * min(0.006, 0.15 / max(len(order), 1))
+        self._gap = gap = max(self.spans.sum(), 1) * min(0.006, 0.15 / max(len(order), 1))
         self.starts = np.cumsum(self.spans + gap) - self.spans - gap / 2
         self.length = float((self.spans + gap).sum()) or 1.0
 
@@ -89,5 +89,4 @@ class Genome:
         return offsets[codes] + self._positions(table)
 
     def contigs_at(self, places: Floats) -> Ints:
-        # Half a base pair allows for rounding.
-        return np.searchsorted(self.starts, places + min(0.5, self.starts[0]) if self.labels else places) - 1
+        return np.searchsorted(self.starts - self._gap / 2, places) - 1

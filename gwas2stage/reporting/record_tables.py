@@ -1,5 +1,6 @@
 """What run.json says, as tables: the samples, the null models and the command."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,8 @@ _OUTCOMES = {
 
 
 def _estimate(item: dict[str, Any]) -> str:
-    return f"{number(item['estimate'], '.4g')} (SE {number(item['standard_error'], '.2g')})"
+    error = item["standard_error"]
+    return f"{item['estimate']:.4g} ({'on the boundary' if error is None else f'SE {error:.2g}'})"
 
 
 def _variances(fit: dict[str, Any]) -> str:
@@ -70,7 +72,8 @@ def samples(record: dict[str, Any], traits: list[str]) -> Html:
     ]
     sizes = [record["null_models"][trait]["n"] for trait in traits]
     span = " to ".join(dict.fromkeys(f"{size:,}" for size in (min(sizes), max(sizes))))
-    rows.append([f"With a value of {traits[0] if len(traits) == 1 else 'each trait'}", span])
+    if min(sizes) < left:
+        rows.append([f"With a value of {traits[0] if len(traits) == 1 else 'each trait'}", span])
     covariates = "; ".join(f"{name} ({kind})" for name, kind in accounting["covariates"].items())
     return join(table(["", "Samples"], rows), note(f"Covariates: {covariates or 'none'}."))
 
@@ -104,4 +107,6 @@ def command(record: dict[str, Any]) -> Html:
     rows = [[name.replace("_", " "), _setting(value)] for name, value in settings.items()]
     rows += [[f"warning: {name}", f"{count:,}"] for name, count in record["warnings"].items()]
     rows.append(["versions", ", ".join(f"{name} {version}" for name, version in record["versions"].items())])
-    return join(tag("pre", record["command"]), table(["Setting", "Value"], rows, 2))
+    # So that a line does not break at the hyphens of an option.
+    words = [tag("span", word) for word in re.split(r"(?<= )(?=--)", record["command"])]
+    return join(tag("pre", *words), table(["Setting", "Value"], rows, 2))

@@ -113,7 +113,7 @@ def _tell(results: Results, trait: str, approach: str, layout: Tsv, rows: int, o
     log.info(f"beta is in {model['approaches'][approach]['beta_unit']}")
     if left_out := +layout.left_out:
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
-        log.warning(f"left out {left_out.total():,} rows that the format cannot hold: {reasons}")
+        log.warning(f"rows that the format cannot hold are left out: {reasons}")
     for warning in layout.warnings(rows):
         log.warning(warning)
     if isinstance(layout, Ssf) and not out.name.endswith((".tsv", ".tsv.gz")):

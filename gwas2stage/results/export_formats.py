@@ -13,11 +13,18 @@ from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes
 SMALLEST_P = 1e-300
 _SSF_CHROMOSOMES = {str(number): number for number in range(1, 23)} | {"X": 23, "XY": 23, "Y": 24, "MT": 25}
 _SSF_LEAST_ROWS = 100_000
-_COLON, _SSF_MISSING = texts([":", "#NA"])
+_COLON, _UNKNOWN, _SSF_MISSING = texts([":", "0", "#NA"])
 
 
 def _matches(column: pa.ChunkedArray, pattern: str) -> Bools:
     return to_numpy(pc.match_substring_regex(column, pattern), null=0)
+
+
+def _one_word(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A BGEN file's names may be empty or hold blanks, and either would shift the columns after them."""
+    if not (unusable := _matches(column, r"^$|\s")).any():
+        return column
+    return pc.if_else(to_arrow(unusable), _UNKNOWN, column)
 
 
 def _observed_calls(table: pa.Table) -> pa.ChunkedArray:
@@ -55,6 +62,11 @@ class _ByMarker(Tsv):
         super().__init__()
         self._renamed = self._raised = 0
 
+    def _tested(self, table: pa.Table) -> pa.Table:
+        for name in ("chromosome", "effect_allele", "other_allele"):
+            table = table.set_column(table.column_names.index(name), name, _one_word(table[name]))
+        return super()._tested(table)
+
     def _markers(self, table: pa.Table) -> pa.ChunkedArray:
         unusable = _matches(table["id"], r"^(\.|NA|)$|^[#=+@-]|[\s\"]")
         if not unusable.any():
@@ -70,12 +82,12 @@ class _ByMarker(Tsv):
         return to_arrow(np.maximum(values, SMALLEST_P))
 
     def warnings(self, rows: int) -> list[str]:
-        counts = {
-            "variants without a usable ID are named CHROMOSOME:POSITION:OTHER:EFFECT": self._renamed,
-            f"p-values below {SMALLEST_P} are written as that, or their rows would be dropped."
-            f" {self.exact_statistic}": self._raised,
-        }
-        return [f"{count:,} {text}" for text, count in counts.items() if count]
+        renamed = f"unusable IDs are written as CHROMOSOME:POSITION:OTHER:EFFECT ({self._renamed:,} in all)"
+        raised = (
+            f"p-values below {SMALLEST_P} are written as that, or their rows would be dropped"
+            f" ({self._raised:,} in all). {self.exact_statistic}"
+        )
+        return [renamed] * bool(self._renamed) + [raised] * bool(self._raised)
 
 
 class Metal(_ByMarker):
