@@ -8,7 +8,7 @@ import pytest
 
 import gwas2stage
 from tests.interrupt import contents
-from tests.runs import assert_same_run
+from tests.runs import assert_same_run, with_x
 from tests.support import make_study, refusal, succeed
 
 ONE = ["--approach", "RN-Resid-Adj"]
@@ -119,6 +119,8 @@ def test_a_users_own_null_file_is_checked_and_kept(study, tmp_path):
     words = ["scan", "--null", null, "--out", null.parent, "--bfile"]
     fewer = make_study(tmp_path / "fewer", samples=100).prefix
     assert "lacks 103" in refusal("submit", "--shards", 1, "--dry-run", "--", *words, fewer)
+    other = with_x(make_study(tmp_path / "x")).prefix
+    assert "no models for chromosome X" in refusal("submit", "--shards", 1, "--dry-run", "--", *words, other)
     succeed(*words, study.prefix, "--shard", "1/1")
     succeed("merge", null.parent)
     assert null.exists()

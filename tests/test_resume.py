@@ -63,6 +63,14 @@ def test_resuming_refuses_other_inputs(study, tmp_path, change):
     assert_same_run(out, reference(study, *words))
 
 
+def test_starting_again_with_other_options_frees_the_old_parts(study, tmp_path):
+    words = ["scan", *study.inputs, *SMALL, "--out", tmp_path / "out", "--shard", "1/2"]
+    succeed(*words)
+    old = set(tmp_path.rglob("*.parquet"))
+    succeed(*words, "--maf", 0.1)
+    assert old and not old & set(tmp_path.rglob("*.parquet"))
+
+
 def test_resuming_starts_again_after_a_part_was_cut_short(study, tmp_path):
     words = ["scan", *study.inputs, *SMALL, "--chunk-size", 10]
     assert killed(*words, "--out", tmp_path / "out", step=26)

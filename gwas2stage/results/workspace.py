@@ -6,8 +6,8 @@
         FINGERPRINT-N/         the parts of all N shards with those inputs and options
         staged/OWNER/          a finished run on its way into DIR, and the old result on its way out
 
-Nothing is locked. Every file appears by a rename, and none is removed before the run finishes, so even two
-processes on one shard each leave a state whose parts all exist.
+Nothing is locked. Every file appears by a rename, and a run removes none of its own before it finishes, so
+even two processes on one shard each leave a state whose parts all exist.
 
 Only one process can rename a folder to `staged`. Each later step is a rename into or out of `staged/OWNER`,
 and can be repeated. The next command takes over from a killed one by renaming that folder, after which
@@ -97,6 +97,10 @@ class Workspace:
             raise InputError(f"{self.directory} holds a result: choose another --out, or add --overwrite")
 
     def prepare(self, state: ShardState) -> None:
+        earlier = self.load(state.shard)
+        if earlier and earlier.fingerprint != state.fingerprint:  # Its parts may be what filled the disk.
+            for name in earlier.parts:
+                remove(self.parts_folder(earlier) / name)
         for folder in (self._states, self.parts_folder(state)):
             folder.mkdir(parents=True, exist_ok=True)
 

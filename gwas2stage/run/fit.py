@@ -14,12 +14,16 @@ from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
 from gwas2stage.options.cluster import FIT_GROUPS, FitOptions
 from gwas2stage.options.declare import refuse_unknown
-from gwas2stage.options.study import CommonOptions, GenotypeOptions, VariantOptions
+from gwas2stage.options.study import CommonOptions, GenotypeOptions, Region, VariantOptions
 from gwas2stage.progress import log, messages, transcript
 from gwas2stage.resources import allowed_cpus, format_bytes, peak_memory, thread_limit
 from gwas2stage.results.provenance import command_line, fingerprint, identify
 from gwas2stage.run.saved import save_study
 from gwas2stage.run.study import NullOptions, fit_study
+
+
+def holds_x(source: Source, selection: VariantSelection) -> bool:
+    return next(selection.inside([Region("X")]).variants(source), None) is not None
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,6 @@ class FitRequest:
     @property
     def wants_x(self) -> bool:
         return not self.saved.chr or "X" in expand(self.saved.chr)
-
-    def has_x(self, source: Source) -> bool:
-        on_x = VariantSelection.read(VariantOptions(chr=("X",)))
-        return self.wants_x and next(on_x.variants(source), None) is not None
 
     def origin(self, source: Source) -> dict[str, Any]:
         """What the models are made from. It holds no time and no more of a path than was given."""
@@ -73,7 +73,8 @@ def fit(**keywords: Any) -> Path:
     threads = common.threads or allowed_cpus()
     with messages(common.quiet), thread_limit(threads), open_genotypes(request.genotypes, threads) as source:
         _check_writable(path, common.overwrite)
-        origin, has_x = request.origin(source), request.has_x(source)
+        origin = request.origin(source)
+        has_x = request.wants_x and holds_x(source, VariantSelection.read(VariantOptions()))
         with transcript() as lines:
             study = fit_study(source, request.null, lambda: has_x, threads)
         refuse_existing(path, common.overwrite)

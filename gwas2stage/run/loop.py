@@ -129,9 +129,13 @@ def run_job(
                 tasks = [*(output.tasks(computed) if computed else ()), *(chunk.tasks() if chunk else ())]
                 futures = [pool.submit(task) for task in tasks]
                 del tasks
-                computed, chunk = chunk, next(chunks, None)
+                computed = chunk
+                if threads > 1:  # Reading the next records meanwhile takes a second core.
+                    chunk = next(chunks, None)
                 for future in as_completed(futures):
                     progress.advance(future.result())
+                if threads == 1:
+                    chunk = next(chunks, None)
                 output.checkpoint()
         except BaseException as error:
             pool.shutdown(cancel_futures=True)

@@ -73,6 +73,10 @@ class MatchedStudy:
         self.source: Source = _Arranged(source, replace(ids, sex=sex), None if in_order else positions)
         self._positions = positions if in_order else np.arange(len(positions))
 
+    @property
+    def suits_x(self) -> bool:
+        return self._saved.has_x and not self._other_sex.size
+
     def check_x(self) -> None:
         saved = self._saved
         if not saved.has_x:

@@ -9,7 +9,7 @@ from gwas2stage.genotypes.set_file import read_set_file
 from gwas2stage.genotypes.source import Source
 from gwas2stage.results.workspace import Workspace
 from gwas2stage.run.catalogue import check_filters
-from gwas2stage.run.fit import FitRequest
+from gwas2stage.run.fit import FitRequest, holds_x
 from gwas2stage.run.merge import load_states, shard_faults
 from gwas2stage.run.request import Request
 from gwas2stage.run.saved import SavedStudy
@@ -25,12 +25,15 @@ def check_inputs(request: Request, source: Source) -> None:
         if not file.is_file():
             raise InputError(f"{file} is not a plain file, so the jobs could not read it")
     check_filters(request.quality, source)
-    if next(VariantSelection.read(request.variants).variants(source), None) is None:
+    selection = VariantSelection.read(request.variants)
+    if next(selection.variants(source), None) is None:
         raise InputError("no variant passes --extract, --exclude, --chr and --region")
     if request.sets and request.sets.set_file:
         read_set_file(request.sets.set_file)
     if request.run.null:
-        MatchedStudy(request.run.null, source)
+        saved = MatchedStudy(request.run.null, source)
+        if not saved.suits_x and holds_x(source, selection):
+            saved.check_x()
         return
     model, approach, mixed, samples = request.null
     listed = read_words(model.condition_list).to_pylist() if model.condition_list else []
