@@ -83,11 +83,14 @@ def test_merge_refuses_a_shard_with_another_null_model(study, tmp_path):
 
 
 def test_merge_names_the_shard_of_a_damaged_part(study, tmp_path):
-    run_shards(["scan", *study.inputs, *ONE], tmp_path / "out", 2)
+    words = ["scan", *study.inputs, *ONE, "--resume"]
+    run_shards(words, tmp_path / "out", 2)
     part = max(tmp_path.rglob("*.parquet"))
     part.write_bytes(bytes(part.stat().st_size))
     assert "is damaged: run shard 2 again" in refusal("merge", tmp_path / "out")
     assert not looks_finished(tmp_path / "out")
+    run_shards(words, tmp_path / "out", 2)
+    succeed("merge", tmp_path / "out")
 
 
 def test_merge_refuses_what_holds_no_shards(study, tmp_path):

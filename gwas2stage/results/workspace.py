@@ -105,8 +105,8 @@ class Workspace:
             folder.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
-    def writing(self, state: ShardState) -> Iterator[None]:
-        """Say why, if a write fails because the work area has gone."""
+    def in_use(self, state: ShardState) -> Iterator[None]:
+        """Say why, if the block fails because the work area has gone."""
         try:
             yield
         except (InputError, OSError):

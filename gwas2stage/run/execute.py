@@ -119,14 +119,14 @@ def _run(
     workspace.check_replaceable(request.table, request.common.overwrite)  # The fit may have taken hours.
     if state:
         log.info(f"Resuming after {state.done:,} of {job.size:,} {record['table']}")
-        tally_parts(tallies, workspace.parts_folder(state), state.parts, request.threads)
+        tally_parts(tallies, workspace, [state], request.threads)
     state = state or ShardState(request.shard, record, request.common.overwrite)
     state.log, state.overwrite = lines, request.common.overwrite
     workspace.prepare(state)
     _check_room(request, job, len(groups_of(record)), state.done)
 
     with (
-        workspace.writing(state),
+        workspace.in_use(state),
         Progress(job.size - state.done, request.table, request.common.quiet) as progress,
     ):
         workspace.save(state)

@@ -1,10 +1,9 @@
 """Finished shards to a result."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -18,22 +17,28 @@ from gwas2stage.results.workspace import ShardState, Workspace
 from gwas2stage.run.blocks import DIPLOID_SITES, HAPLOID_HETEROZYGOTES
 
 
-def tally_parts(tallies: Sequence[Tally], folder: Path, names: Iterable[str], threads: int) -> None:
+def tally_parts(
+    tallies: Sequence[Tally], workspace: Workspace, states: Sequence[ShardState], threads: int
+) -> None:
+    folder = workspace.parts_folder(states[0])
+    shards = {name: state.shard for state in states for name in state.parts}
     by_group: list[list[str]] = [[] for _ in tallies]
-    for name in sorted(names):
+    for name in sorted(shards):
         by_group[group_of(name)].append(name)
 
     def add(tally: Tally, parts: list[str]) -> None:
         for name in parts:
             try:
                 tally.add_part(folder / name)
-            except (pa.ArrowException, OSError):
-                shard = int(name.split("-")[2])
+            except (pa.ArrowInvalid, OSError) as error:
+                if getattr(error, "errno", None):  # The file system failed, and the part may be sound.
+                    raise
+                workspace.forget(shards[name])  # So that --resume and `submit` do it again.
                 raise InputError(
-                    f"{folder / name} is damaged: run shard {shard} again, without --resume"
+                    f"{folder / name} is damaged: run shard {shards[name].number} again"
                 ) from None
 
-    with ThreadPoolExecutor(threads) as pool:
+    with workspace.in_use(states[0]), ThreadPoolExecutor(threads) as pool:
         list(pool.map(add, tallies, by_group))
 
 

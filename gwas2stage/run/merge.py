@@ -90,8 +90,8 @@ def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
         lines += first.log
         repeated = set(first.log)
         lines += [line for state in states[1:] for line in state.log if line not in repeated]
-        tallies, parts = new_tallies(first.record), [name for state in states for name in state.parts]
-        tally_parts(tallies, workspace.parts_folder(first), parts, threads)
+        tallies = new_tallies(first.record)
+        tally_parts(tallies, workspace, states, threads)
         log.info(f"Merged {len(states):,} shards")
         finish(workspace, states, tallies, lines)
     return results
