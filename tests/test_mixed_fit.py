@@ -288,3 +288,26 @@ def test_group_variances_import_nothing_slow():
         print(*{"scipy.linalg", "scipy.sparse", "numba", "pandas"} & set(sys.modules))
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def tangled_matrix(rng, count, links):
+    half = sparse.random_array((count, count), density=links / count, rng=rng) * 0.03
+    return sparse.csr_array(half + half.T + sparse.eye_array(count))
+
+
+def test_a_sparse_matrix_whose_factor_is_full_is_fitted_as_a_dense_one():
+    model = Model("families", count=800)
+    model.parts = [Relatedness("noisy", tangled_matrix(model.rng, 800, 20))], [], None
+    outcome = model.outcome([2, 1])
+    fit = model.regression().fit(outcome, True)
+    assert type(fit.mixed.precision.unit).__name__ == "TridiagonalPrecision"
+    assert_optimal(model, outcome, fit)
+
+
+def test_too_large_a_core_is_refused_before_it_is_factorised(monkeypatch):
+    monkeypatch.setattr("gwas2stage.models.mixed.MAX_CORE", 600)
+    parts = [tangled_matrix(np.random.default_rng(0), 1500, 8), sparse.eye_array(3000)]
+    with pytest.raises(InputError, match=r"noisy: .* dense core of \d+ samples, and the limit is 600"):
+        mixed_regression(
+            np.empty((4500, 0)), [Relatedness("noisy", sparse.block_diag(parts, "csr"))], [], None
+        )

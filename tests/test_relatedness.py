@@ -1,6 +1,7 @@
 """Every format of `--grm`, against the matrix that was written."""
 
 import gzip
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,10 @@ from scipy import sparse
 
 from gwas2stage.arrays import texts
 from gwas2stage.errors import InputError
+from gwas2stage.samples.cohort import Cohort, Factor, Relatedness
 from gwas2stage.samples.ids import unsexed
 from gwas2stage.samples.relatedness import open_relatedness, relatedness_files
+from gwas2stage.samples.relatedness_memory import refuse_too_many_fits
 from tests.support import make_study, needs, plink2
 
 COUNT = 300
@@ -120,6 +123,7 @@ def test_both_of_kings_files_are_read_and_families_tell_iids_apart(tmp_path):
         ("k.grm.sp", "0 0 1\n1 0 0.5\n", "no diagonal entry for 's1'"),
         ("k.grm.sp", "0 0 1\n1 0 0,5\n", "line 2: .*is not 3 numbers"),
         ("k.grm.sp", "", "is empty"),
+        ("k.grm.sp", '"0" "0" "1"\n"1" "1"\n', "line 2: .*is not 3 numbers"),
         ("k.grm.bin", "12345678", "size of 8 bytes"),
         ("k.grm", "1 1 9 1\n2 2 9 1\n2 1 9 0\n", "line 2: the entry of samples 2 and 1"),
         ("k.rel", "1\n", "number of lines"),
@@ -144,7 +148,12 @@ def test_a_prefix_must_name_one_matrix_with_a_sound_list(tmp_path):
         write_matrix(tmp_path / f"k.grm.{ending}", np.eye(2), [0, 1])
     with pytest.raises(InputError, match="name the one to use"):
         read(tmp_path / "k")
-    for text, cause in [("f0 s0\ns1\n", "line 2"), ("f0 s0\nf0 s0\n", "duplicate"), ("#IID\n", "no samples")]:
+    for text, cause in [
+        ("f0 s0\ns1\n", "line 2"),
+        ("f0\ts0\nf1\t\n", "line 2"),
+        ("f0 s0\nf0 s0\n", "duplicate"),
+        ("#IID\n", "no samples"),
+    ]:
         (tmp_path / "k.grm.id").write_text(text)
         with pytest.raises(InputError, match=cause):
             read(tmp_path / "k.grm.bin")
@@ -157,3 +166,17 @@ def test_a_dense_matrix_too_large_for_memory_is_refused_before_it_is_read(tmp_pa
     (tmp_path / "k.grm.bin").touch()
     with pytest.raises(InputError, match=r"500,000 samples needs about [\d.]+ TB .*--sparse"):
         read(tmp_path / "k", ids=ids)
+
+
+def test_the_fits_of_all_traits_must_fit_in_memory_together(monkeypatch):
+    monkeypatch.setattr("gwas2stage.samples.relatedness_memory.allowed_memory", lambda: 100 * COUNT**2)
+    complete = {f"t{i}": np.zeros(COUNT) for i in range(9)}
+    cohort = Cohort(
+        np.arange(COUNT), IDS, complete, {}, (), None, None, (), (Relatedness("k", np.eye(COUNT)),), {}
+    )
+    refuse_too_many_fits(cohort, 5)
+    with_gaps = {f"t{i}": np.where(np.arange(COUNT) == i, np.nan, 0) for i in range(9)}
+    study = Factor("study", ("a", "b"), np.arange(COUNT) % 2)
+    for larger in (replace(cohort, traits=with_gaps), replace(cohort, variance_group=study)):
+        with pytest.raises(InputError, match="fewer traits"):
+            refuse_too_many_fits(larger, 5)

@@ -43,8 +43,8 @@ def _step(e: Emitter, address: Value, index: Value, stride: int) -> Value:
     return e.add(address, e.mul(index, I64(stride)))
 
 
-def _index(e: Emitter, address: Value, position: Value, ahead: int = 0) -> Value:
-    return e.sext(e.read(I32, _step(e, address, position, 4), 4 * ahead), I64)
+def _index(e: Emitter, address: Value, position: Value) -> Value:
+    return e.sext(e.read(I32, _step(e, address, position, 4)), I64)
 
 
 def _multiply_add(e: Emitter, left: Value, right: Value, total: Value) -> Value:
@@ -89,8 +89,10 @@ def _centred_calls(e: Emitter, sideways: Value, place: Value, means: Value) -> V
 def _decode_run(e: Emitter, sideways: Value, places: Value, means: Value, target: Value) -> None:
     centre = e.read(_SINGLES, means)
     with _loop(e, I64(0), I64(RUN)) as sample:
-        later = e.inttoptr(_word_address(e, sideways, _index(e, places, sample, RUN)), I8.as_pointer())
-        e.builtin("llvm.prefetch.p0", ir.VoidType(), later, I32(0), I32(3), I32(1))
+        later = _word_address(e, sideways, _index(e, places, e.add(sample, I64(RUN))))
+        e.builtin(
+            "llvm.prefetch.p0", ir.VoidType(), e.inttoptr(later, I8.as_pointer()), I32(0), I32(3), I32(1)
+        )
         e.write(
             _centred_calls(e, sideways, _index(e, places, sample), centre),
             _step(e, target, sample, 4 * LANES),

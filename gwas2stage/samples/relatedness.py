@@ -7,6 +7,7 @@ from typing import Protocol
 from gwas2stage.arrays import Bools, Ints, texts
 from gwas2stage.errors import InputError
 from gwas2stage.samples.blocks import read_regular
+from gwas2stage.samples.cells import are_filled
 from gwas2stage.samples.cohort import Relatedness
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.lists import read_rows
@@ -59,7 +60,7 @@ def _read_ids(path: Path) -> SampleIds:
     header, width = [name.lstrip("#").upper() for name in cells[:2]], len(cells)
     used, first_line = (header.index("IID") + 1, line + 1) if "IID" in header else (min(width, 2), line)
     quick = read_regular(file, "\t", first_line, width, width, range(used)) if cells else None
-    if quick:
+    if quick and all(are_filled(column).all() for column in quick.values()):
         columns = [column.combine_chunks() for column in quick.values()]
     else:
         rows = [row for row in read_rows(path) if row[0] >= first_line]

@@ -1,6 +1,7 @@
 """Files that hold every entry of a relationship matrix. Only the lower triangle is read."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,15 +27,15 @@ def filled_lines(file: TextFile) -> Iterator[Line]:
 
 def parse_numbers(file: TextFile, lines: list[Line], widths: tuple[int, ...]) -> Floats:
     """(lines, width), for one of the `widths`."""
-    try:
-        if (numbers := np.loadtxt([text for _, text in lines], ndmin=2, comments=None)).shape[1] in widths:
+    with suppress(ValueError):
+        numbers = np.loadtxt([text for _, text in lines], ndmin=2, comments=None, quotechar='"')
+        if numbers.shape[1] in widths:
             return numbers
-    except ValueError:
-        pass
     if len(lines) > 1:
         return np.concatenate([parse_numbers(file, [line], widths) for line in lines])
     number, text = lines[0]
-    raise file.fault(number, f"{shown(text.strip())} is not {widths[0]:,} numbers apart by spaces or tabs")
+    wanted = " or ".join(f"{width:,}" for width in dict.fromkeys(widths))
+    raise file.fault(number, f"{shown(text.strip())} is not {wanted} numbers apart by spaces or tabs")
 
 
 class DenseFile:

@@ -120,7 +120,8 @@ def _read_table(table: Table) -> tuple[list[SampleIds], Floats]:
     fids = [table.find(f"FID{side}", "FID") for side in "12"]
     columns = table.read({position for position in (*iids, *fids) if position is not None}, [value])
     sides = [table_ids(table, columns, iids[0], fids[0]), table_ids(table, columns, iids[1], fids[1])]
-    values = Column(table.names[value], columns[value].combine_chunks(), table.where, "value").numbers()
+    column = Column(table.names[value], columns[value].combine_chunks(), table.where, "value")
+    values = column.numbers("correct it or remove the pair")
     return sides, values if kinship is None else 2 * values
 
 

@@ -1,9 +1,10 @@
-"""Linear mixed models, fitted by REML in whichever form of the covariance is cheapest."""
+"""Linear mixed models, fitted by REML in whichever form of the covariance is cheapest.
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+Each form but the diagonal one needs its own part of SciPy, so its module is imported on first use.
+"""
+
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -20,6 +21,7 @@ from gwas2stage.samples.cohort import Factor, Relatedness
 __all__ = ["mixed_regression", "pack_precisions", "unpack_precisions"]
 
 MAX_VARIANCE_GROUPS = 500
+MAX_CORE, _CHEAP_CORE = 8000, 500
 _LEAST_THREADED_SAMPLES = 2000
 
 
@@ -41,38 +43,50 @@ def _residual_groups(samples: int, factor: Factor | None) -> Factor:
     return Factor(factor.name, tuple(f"residual:{level}" for level in factor.levels), factor.codes)
 
 
-def _structure(
-    columns: int, relatedness: list[Relatedness], random_effects: list[Factor], groups: Factor
-) -> Structure:
-    if not (relatedness or random_effects):
-        return GroupStructure(groups, columns)
-    # Each of the others imports its own part of SciPy.
-    if not any(isinstance(item.matrix, np.ndarray) for item in relatedness):
-        from gwas2stage.models.mixed.sparse import SparseStructure
+def _sparse_structure(
+    relatedness: list[Relatedness], effects: list[Factor], groups: Factor
+) -> Structure | None:
+    """None where the factor would be nearly full, so that the covariance is sparse in name only."""
+    from gwas2stage.models.mixed.sparse import SparseStructure
 
-        return SparseStructure(relatedness, random_effects, groups)
-    if len(relatedness) == len(groups.levels) == 1 and not random_effects:
-        from gwas2stage.models.mixed.tridiagonal import TridiagonalStructure
+    structure = SparseStructure(relatedness, effects, groups)
+    if structure.core > max(len(groups.codes) // 3, _CHEAP_CORE):
+        return None
+    if structure.core > MAX_CORE:
+        names = " and ".join(structure.terms.names[: structure.terms.first_residual])
+        raise InputError(
+            f"{names}: the factor of this covariance has a dense core of {structure.core:,} samples, and the "
+            f"limit is {MAX_CORE:,}: raise the cutoff of the sparse matrix, or leave out a grouping effect"
+        )
+    return structure
 
-        return TridiagonalStructure(relatedness[0], groups)
+
+def _dense_structure(relatedness: list[Relatedness], effects: list[Factor], groups: Factor) -> Structure:
     from gwas2stage.models.mixed.dense import DenseStructure
+    from gwas2stage.models.mixed.tridiagonal import TridiagonalStructure
 
-    return DenseStructure(relatedness, random_effects, groups)
+    if len(relatedness) == len(groups.levels) == 1 and not effects:
+        return TridiagonalStructure(relatedness[0], groups)
+    return DenseStructure(relatedness, effects, groups)
 
 
 def mixed_regression(
     basis: Floats, relatedness: list[Relatedness], random_effects: list[Factor], variance_group: Factor | None
 ) -> Regression:
     groups = _residual_groups(len(basis), variance_group)
-    # NumPy and SciPy each have a pool of BLAS threads, and on small products the two fight for the cores.
-    large = len(basis) >= _LEAST_THREADED_SAMPLES and any(
-        isinstance(r.matrix, np.ndarray) for r in relatedness
-    )
-    threads: Callable[[], AbstractContextManager[Any]] = nullcontext
-    if (relatedness or random_effects) and not large:
-        import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be capped.
+    if not (relatedness or random_effects):
+        return MixedRegression(basis, GroupStructure(groups, basis.shape[1] + 2), groups.codes, nullcontext)
+    import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be capped.
 
-        threads = partial(ThreadpoolController().limit, limits=1)
+    # NumPy and SciPy each have a pool of BLAS threads, and on small products the two fight for the cores.
+    one_thread = partial(ThreadpoolController().limit, limits=1)
+    if not any(isinstance(item.matrix, np.ndarray) for item in relatedness):
+        with one_thread():
+            structure = _sparse_structure(relatedness, random_effects, groups)
+        if structure:
+            return MixedRegression(basis, structure, groups.codes, one_thread)
+    threads = nullcontext if len(basis) >= _LEAST_THREADED_SAMPLES else one_thread
     with threads():
-        structure = _structure(basis.shape[1] + 2, relatedness, random_effects, groups)
-    return MixedRegression(basis, structure, groups.codes, threads)
+        return MixedRegression(
+            basis, _dense_structure(relatedness, random_effects, groups), groups.codes, threads
+        )

@@ -56,9 +56,9 @@ class DenseStructure:
     def __init__(
         self, relatedness: Sequence[Relatedness], random_effects: Sequence[Factor], groups: Factor
     ) -> None:
-        dense = [item for item in relatedness if isinstance(item.matrix, np.ndarray)]
-        refuse_too_large(dense[0].name, len(groups.codes), len(dense), shared_basis=False)
         self.terms = Terms(relatedness, random_effects, groups)
+        dense = sum(isinstance(matrix, np.ndarray) for matrix in self.terms.matrices)
+        refuse_too_large(self.terms.names[0], len(groups.codes), dense, shared_basis=False)
         for term, matrix in enumerate(self.terms.matrices):
             if isinstance(matrix, np.ndarray):
                 self.terms.shifts[term] = centring_shift(matrix)

@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import spilu, splu
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.models.mixed.structure import SINGULAR, Terms
 
 _COMPLEX_STEP = 1e-30
+_UNPIVOTED = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 _SOLVED_ENTRIES = 2**19  # Right-hand sides are solved in batches that stay in the cache.
-
-
-def _symmetric_lu(matrix: Any, ordering: str = "NATURAL") -> Any:
-    return splu(matrix, permc_spec=ordering, diag_pivot_thresh=0, options={"SymmetricMode": True})
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +34,7 @@ class SparseFactor:
 
     @cached_property
     def lu(self) -> Any:
-        return _symmetric_lu(sparse.csc_array((self.values, self.indices, self.starts)))
+        return splu(sparse.csc_array((self.values, self.indices, self.starts)), "NATURAL", **_UNPIVOTED)
 
     @cached_property
     def _places(self) -> tuple[Ints, Ints]:
@@ -69,8 +67,26 @@ def _elimination_order(pattern: Any) -> Ints:
     rest = np.flatnonzero(~is_hub)
     if len(rest):
         dominant = pattern[rest][:, rest] + sparse.diags_array(degrees[rest] + 1.0)
-        rest = rest[np.argsort(_symmetric_lu(dominant.tocsc(), "MMD_AT_PLUS_A").perm_c)]
+        # SciPy offers the order only with a factorisation, so this one drops all its fill.
+        ordered = spilu(dominant.tocsc(), drop_tol=1, fill_factor=1, permc_spec="MMD_AT_PLUS_A", **_UNPIVOTED)
+        rest = rest[np.argsort(ordered.perm_c)]
     return np.append(rest, np.flatnonzero(is_hub))
+
+
+def _dense_core(ordered: Any) -> int:
+    """A lower bound on the size of the factor's largest dense block, which decides its cost.
+
+    Eliminating a connected set of nodes joins all its remaining neighbours to each other.
+    """
+    core, left = 0, ordered.shape[0] * 9 // 10
+    while left > core:
+        count, labels = connected_components(ordered[:-left, :-left], directed=False)
+        members = sparse.csr_array(
+            (np.ones(len(labels)), (labels, np.arange(len(labels)))), (count, len(labels))
+        )
+        core = max(core, int(np.diff((members @ ordered[:-left, -left:]).indptr).max()))
+        left = left * 3 // 4
+    return core
 
 
 class LargeComponents:
@@ -94,7 +110,7 @@ class LargeComponents:
         pattern = sparse.csr_array((np.ones(len(rows)), (rows, columns)))
         pattern.data[:] = 1
         order = _elimination_order(pattern)
-        place = np.argsort(order)
+        place, self.core = np.argsort(order), _dense_core(pattern[order][:, order])
         cells, entries = np.unique(place[columns] * size + place[rows], return_inverse=True)
         self._recipe = sparse.csr_array((coefficients, (entries, sources)), (len(cells), 2 * self._terms + 1))
         self._indices = (cells % size).astype(np.int32)

@@ -67,6 +67,7 @@ class SparseStructure:
         members, rest = np.split(order, [small.sum()])
         self._blocks = Blocks(len(labels), members, small)
         self._large = LargeComponents(self.terms, np.sort(rest)) if len(rest) else None
+        self.core = self._large.core if self._large else 0
         rows, columns = self._blocks.positions
         self._shared = np.zeros((self.terms.first_residual, len(rows)))
         if len(rows):

@@ -65,7 +65,9 @@ def _reduction(relatedness: Relatedness) -> Reduction:
     matrix = relatedness.matrix
     if (known := _reductions.get(id(matrix))) is not None:
         return known
-    refuse_too_large(relatedness.name, len(matrix), 1, shared_basis=True)
+    refuse_too_large(relatedness.name, matrix.shape[0], 1, shared_basis=True)
+    if sparse.issparse(matrix):
+        matrix = matrix.toarray()
     shift = centring_shift(matrix)
     packed, diagonal, off_diagonal, scalars, _ = lapack.dsytrd(
         np.add(matrix, shift, dtype=float, order="C").T,
