@@ -50,8 +50,9 @@ def _warn_of(counts: Counter[str]) -> None:
         )
     if counts[DIPLOID_SITES]:
         log.warning(
-            f"{counts[DIPLOID_SITES]:,} variants are heterozygous in many males or haploid samples, and were not"
-            " tested: split off the pseudo-autosomal regions (plink2 --split-par), or correct the sex codes"
+            f"{counts[DIPLOID_SITES]:,} variants are heterozygous in many males or haploid samples, and were"
+            " not tested: split off the pseudo-autosomal regions (plink2 --split-par), or correct the sex"
+            " codes"
         )
 
 
