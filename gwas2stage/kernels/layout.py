@@ -29,6 +29,11 @@ def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
+def filled(values: np.ndarray, multiple: int) -> np.ndarray:
+    """With the last value repeated, up to a multiple in length."""
+    return np.append(values, np.repeat(values[-1:], -len(values) % multiple))
+
+
 def sample_mask(samples: Ints, file_samples: int) -> Bytes:
     """A packed row with the low bit of each of `samples` set."""
     bits = np.zeros(2 * padded(file_samples, STRIDE_SAMPLES), bool)

@@ -17,6 +17,7 @@ from gwas2stage.kernels.layout import (
     TWO_COPIES,
     Rows,
     aligned_zeros,
+    filled,
     padded,
     sample_mask,
 )
@@ -39,12 +40,8 @@ def _differing(moments: Moments, major: Ints) -> Floats:
     return np.where(major == 2, moments.samples - two, moments.total - two + moments.missing)
 
 
-def _filled(addresses: Ints, multiple: int) -> Ints:
-    return np.append(addresses, np.repeat(addresses[-1:], -len(addresses) % multiple))
-
-
 def _dense_product(rows: Rows, weights: Ints) -> Ints:
-    addresses = _filled(rows.addresses, layout.TILE_VARIANTS)
+    addresses = filled(rows.addresses, layout.TILE_VARIANTS)
     out = np.empty((len(addresses), weights.shape[1]), np.int32)
     pairs = layout.STRIDE_SAMPLES // 2
     keys = aligned_zeros((pairs, layout.TILE_VECTORS, layout.LANES), np.int16)
@@ -58,11 +55,11 @@ def _dense_product(rows: Rows, weights: Ints) -> Ints:
 
 def gather(rows: Rows, samples: Ints, file_samples: int) -> np.ndarray:
     """The calls of `samples` as new packed rows, each padded to a multiple of four bytes."""
-    chosen = _filled(samples, 16).astype(np.int32)
+    chosen = filled(samples, 16).astype(np.int32)
     out = np.empty((len(rows), len(chosen) // 4), np.uint8)
-    targets = _filled(out.ctypes.data + np.arange(len(out)) * out.strides[0], layout.LANES)
+    targets = filled(out.ctypes.data + np.arange(len(out)) * out.strides[0], layout.LANES)
     sideways = aligned_zeros((padded(file_samples, 16) // 16, layout.LANES), np.int32)
-    bits.gather_samples(_filled(rows.addresses, layout.LANES), chosen, sideways, targets)
+    bits.gather_samples(filled(rows.addresses, layout.LANES), chosen, sideways, targets)
     return out
 
 
@@ -178,7 +175,7 @@ class Panels:
         def add(samples: Ints, pieces: list[tuple[Ints, Floats]], fine: list[bool]) -> None:
             panel = _Panel(np.arange(len(samples)), len(samples), pieces, fine, level)
             self._gathered.append((sum(map(len, lists)) // 4, panel))
-            lists.append(_filled(samples, 16))
+            lists.append(filled(samples, 16))
 
         if count >= _GATHERED_SHARE * weights.file_samples:
             self._whole = _Panel(weights.samples, weights.file_samples, weights.columns, weights.fine, level)

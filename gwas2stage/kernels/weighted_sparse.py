@@ -9,7 +9,7 @@ from scipy import sparse
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import Block, PackedBlock
 from gwas2stage.kernels import weighted_tiles as tiles
-from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, padded
+from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, filled, padded
 from gwas2stage.models.mixed.blocks import Blocks
 from gwas2stage.models.mixed.factor import SparseFactor
 
@@ -60,13 +60,13 @@ class _SinglePrecisionBlocks:
         self._panels = [np.ascontiguousarray(panel.T, np.float32) for panel in panels]
 
     def __call__(self, block: PackedBlock, means: Floats) -> Floats:
-        means = tiles.in_lanes(means).astype(np.float32)
+        means = filled(means, LANES).astype(np.float32)
         # The product of two common homozygotes is taken out of every term. Otherwise a rare variant's many
         # tiny terms would be lost in rounding beside its few large ones.
         common = np.square(np.round(means) - means)
         centres = np.stack([means.reshape(-1, LANES), -common.reshape(-1, LANES)], axis=1)
         rows, sums = Rows.of(block.rows), []
-        addresses, sideways = tiles.in_lanes(rows.addresses), tiles.sideways_scratch(block)
+        addresses, sideways = filled(rows.addresses, LANES), tiles.sideways_scratch(block)
         scratch = aligned_zeros((2 * tiles.RUN, LANES), np.float32)
         for panel in self._panels:
             totals = np.zeros((len(centres), panel.shape[1], LANES))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import Block, PackedBlock
 from gwas2stage.kernels.jit import inline, kernel
-from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, padded
+from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, filled, padded
 from gwas2stage.kernels.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like
 
 Singles = NDArray[np.float32]
@@ -189,22 +188,17 @@ def _centre_dosages(dosages: Floats, places: Ints, means: Floats, out: Floats) -
                     out[row, variant] = value if value == value else 0
 
 
-def in_lanes(values: NDArray[Any]) -> NDArray[Any]:
-    """A value for each variant, with the last repeated to fill its vector."""
-    return np.append(values, np.repeat(values[-1:], -len(values) % LANES))
-
-
 def sideways_scratch(block: PackedBlock) -> Ints:
     return aligned_zeros((padded(block.samples, 128) // 16, LANES), np.int32)
 
 
 def centred(block: Block, variants: slice, places: Ints, means: Floats) -> Floats:
     """(places, variants in whole vectors). Zero at missing calls, and at places of -1."""
-    means = in_lanes(means[variants].astype(float))
+    means = filled(means[variants].astype(float), LANES)
     out = aligned_zeros((len(places), len(means)), np.float64)
     if isinstance(block, PackedBlock):
         rows = Rows.of(block.rows[variants])
-        _centre_calls(in_lanes(rows.addresses), sideways_scratch(block), places, means, out)
+        _centre_calls(filled(rows.addresses, LANES), sideways_scratch(block), places, means, out)
     else:
         _centre_dosages(np.require(block.values[variants], float, ["C", "W"]), places, means, out)
     return out

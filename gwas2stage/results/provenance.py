@@ -13,7 +13,7 @@ from gwas2stage import __version__
 from gwas2stage.options.declare import Options
 
 _HASHED_BYTES = 2**25
-_LIBRARIES = ("numpy", "scipy", "pyarrow", "numba")
+_LIBRARIES = ("numpy", "scipy", "pyarrow", "llvmlite")
 
 
 def identify(path: Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gwas2stage.approaches import PAPER_APPROACHES
 from gwas2stage.arrays import Floats, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.chromosomes import HAPLOID, canonical
@@ -26,6 +27,7 @@ from gwas2stage.samples.assemble import assemble_cohort
 from gwas2stage.samples.cohort import Cohort
 from gwas2stage.samples.ids import MALE, UNKNOWN_SEX
 from gwas2stage.samples.lists import read_words
+from gwas2stage.samples.relatedness_memory import refuse_too_many_fits
 
 MAX_CONDITIONS = 1000
 _SEX_COVARIATE = "male (from the genotype file)"
@@ -157,6 +159,7 @@ def fit_study(source: Source, options: NullOptions, has_x: Callable[[], bool], t
     cohort = assemble_cohort(
         source.samples, options.model, options.samples, options.approach, options.mixed, conditions
     )
+    refuse_too_many_fits(cohort, len(options.approach.approach or PAPER_APPROACHES))
     covariates = encode(cohort.samples, cohort.numeric, cohort.categorical)
     models = _each_trait(
         cohort, lambda trait: fit_null_model(cohort, covariates, trait, options.approach), threads

@@ -1,6 +1,6 @@
 """A study as arrays: what the null models are fitted from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,15 +28,17 @@ class Relatedness:
 
     name: str
     matrix: Any  # A dense array, or a `scipy.sparse.csr_array`.
+    _subsets: dict[bytes, "Relatedness"] = field(default_factory=dict, repr=False, compare=False)
 
     def take(self, rows: Ints) -> "Relatedness":
-        """On ascending `rows`."""
+        """On ascending `rows`. Traits with the same rows get one object, and so share its decomposition."""
         if len(rows) == self.matrix.shape[0]:
             return self
-        dense = isinstance(self.matrix, np.ndarray)
-        return Relatedness(
-            self.name, self.matrix[np.ix_(rows, rows)] if dense else self.matrix[rows][:, rows]
-        )
+        if (key := rows.tobytes()) not in self._subsets:
+            dense = isinstance(self.matrix, np.ndarray)
+            part = self.matrix[np.ix_(rows, rows)] if dense else self.matrix[rows][:, rows]
+            self._subsets[key] = Relatedness(self.name, part)
+        return self._subsets[key]
 
 
 @dataclass(frozen=True)

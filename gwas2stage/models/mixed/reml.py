@@ -14,7 +14,7 @@ from gwas2stage.models.mixed.structure import Covariance, Structure
 
 MAX_ITERATIONS = 200
 _MAX_HALVINGS = 40
-_TOLERANCE = 1e-7  # Of the next step, relative to each variance.
+_TOLERANCE = 1e-8  # Of the next step, relative to each variance.
 _ROUNDING = 1e-11  # Of the log-likelihood, per sample.
 _NEGLIGIBLE = 1e-9  # Of a variance, relative to the total, and of information, relative to the most possible.
 
