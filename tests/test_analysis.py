@@ -31,6 +31,8 @@ def test_filters_on_records(study):
     }
     for options, kept in cases.items():
         assert_same_results(study.scan(*options), everything[everything.id.isin(study.bim.id[kept])])
+    words = ["--chr", 1, "--exclude", study.directory / "covar.tsv", "--out", study.directory / "warned"]
+    assert "Warning: --exclude removes no variant" in succeed("scan", *study.inputs, *words).stderr
     assert "no variant passes" in refusal(
         "scan", *study.inputs, "--chr", "5", "--out", study.directory / "none"
     )

@@ -13,6 +13,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes, expand
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.study import Region, VariantOptions
+from gwas2stage.progress import log
 from gwas2stage.samples.lists import read_words
 
 
@@ -66,6 +67,7 @@ class VariantSelection:
         """Non-empty tables of the chosen records."""
         tables = source.variants(self.region_lists[0] if self.region_lists else None)
         listed = sum(len(ids) for ids in (self.extract, self.exclude) if ids is not None)
+        excluded = 0
         for table in gathered(tables, listed):
             keep = np.ones(len(table), bool)
             for regions in self.region_lists:
@@ -73,9 +75,13 @@ class VariantSelection:
             if self.extract is not None and keep.any():
                 keep &= to_numpy(pc.is_in(table["id"], self.extract))
             if self.exclude is not None and keep.any():
-                keep &= ~to_numpy(pc.is_in(table["id"], self.exclude))
+                unwanted = keep & to_numpy(pc.is_in(table["id"], self.exclude))
+                excluded += np.count_nonzero(unwanted)
+                keep &= ~unwanted
             if keep.any():
                 yield table if keep.all() else table.filter(to_arrow(keep))
+        if self.exclude is not None and not excluded:
+            log.warning("--exclude removes no variant")
 
 
 def find_variants(source: Source, ids: Sequence[str]) -> pa.Table:
