@@ -53,6 +53,7 @@ def test_shards_of_an_indexed_vcf(study, tmp_path):
     succeed("merge", tmp_path / "out")
     succeed(*words, "--out", tmp_path / "whole", "--threads", 1)
     assert_same_run(tmp_path / "out", tmp_path / "whole")
+    assert list(read_record(tmp_path / "out")["chromosome_x_null_models"]) == ["normal", "skewed"]
 
 
 def test_merge_lists_every_shard_to_run_again(study, tmp_path):

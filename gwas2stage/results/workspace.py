@@ -170,7 +170,8 @@ class Workspace:
                 raise self._overtaken() from None
             raise InputError(f"{self.directory}: cannot be written: {error.strerror}") from None
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            remove(staging)
+            self._remove_if_empty()  # The staging folder may have kept a faster process from doing so.
 
     def complete_publishing(self) -> bool:
         """Finish what a killed command began, and say whether one had."""
