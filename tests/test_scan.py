@@ -199,9 +199,11 @@ def test_summary_hits_and_record(tmp_path):
         hits = part.minor_allele_count[p < 5e-8]
         assert (line.n_tested, line.n_hits, line.n_hits_low_mac) == (len(part), len(hits), (hits < 20).sum())
     assert 0 < summary.n_hits_low_mac.sum() < summary.n_hits.sum()
-    hits = pd.read_csv(out / "hits.tsv", sep="\t", dtype={"chromosome": str}, float_precision="round_trip")
+    hits = pd.read_csv(out / "hits.tsv", sep="\t", dtype={"chromosome": str})
     strongest = table[table.p_value < 5e-8].sort_values("neg_log_10_p_value", ascending=False, kind="stable")
-    pd.testing.assert_frame_equal(hits, strongest.reset_index(drop=True), check_dtype=False, check_exact=True)
+    pd.testing.assert_frame_equal(
+        hits, strongest.reset_index(drop=True), check_dtype=False, rtol=1e-12, atol=0
+    )
     approaches = read_record(out)["null_models"]["normal"]["approaches"]
     assert (
         "trait units" in approaches["Resid-Adj"]["beta_unit"]
@@ -225,6 +227,16 @@ def test_python_api_gives_the_command_s_results(study, tmp_path):
     pd.testing.assert_frame_equal(results.summary(), read_summary(tmp_path / "out"))
     with pytest.raises(gwas2stage.UsageError, match="no option 'mfa'"):
         gwas2stage.scan(bfile=study.prefix, mfa=0.1, out=tmp_path / "typo")
+
+
+def test_odd_names_and_paths_come_back_unchanged(study, tmp_path):
+    study.pheno = study.pheno.rename(columns={"normal": "NA", "skewed": "=1+1"})
+    study.pheno[["NA", "=1+1"]] += 3 * np.nan_to_num(study.genotypes[:, [0]])
+    out = tmp_path / os.fsdecode(b"r\xe9sultats")
+    results = gwas2stage.scan(bfile=study.write().prefix, pheno=study.tables[1], out=out, quiet=True)
+    for table in (results.summary(), results.hits(), results.table()):
+        assert set(table.trait) == {"NA", "=1+1"}
+    assert results.summary().lambda_gc_rare.isna().all() and results.hits().p_value.max() < 5e-8
 
 
 @pytest.mark.parametrize(

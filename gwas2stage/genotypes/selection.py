@@ -16,6 +16,8 @@ from gwas2stage.options.study import Region, VariantOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.lists import read_words
 
+NOTHING_SELECTED = "no variant passes --extract, --exclude, --chr and --region"
+
 
 def within(table: pa.Table, regions: Sequence[Region]) -> Bools:
     names, codes = encode_chromosomes(table["chromosome"])

@@ -1,17 +1,16 @@
 """A finished run, as the commands and the Python API give it."""
 
 import json
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pyarrow.parquet as pq
+import pyarrow as pa
 
 from gwas2stage.errors import InputError
-from gwas2stage.results.parts import PART_NAME, group_of
+from gwas2stage.results.parts import PART_NAME, group_of, row_groups
 from gwas2stage.results.schema import FORMAT_VERSION, HITS, RECORD, SCHEMAS, SUMMARY
 from gwas2stage.results.tally import groups_of
 
@@ -71,7 +70,12 @@ class Results:
         self, trait: str | None = None, approach: str | None = None, columns: Sequence[str] | None = None
     ) -> "pd.DataFrame":
         """The variants or the sets."""
-        return pq.read_table([str(path) for path in self.parts(trait, approach)], columns=columns).to_pandas()
+        pieces = (
+            file.read_row_group(index, columns)
+            for path in self.parts(trait, approach)
+            for file, index in row_groups(path)
+        )
+        return pa.concat_tables(pieces).to_pandas()
 
     def summary(self) -> "pd.DataFrame":
         return self._text_table(SUMMARY)
@@ -83,5 +87,10 @@ class Results:
         import pandas as pd
 
         words = [field.name for field in SCHEMAS[self.record["table"]] if field.type == "string"]
-        converters = dict.fromkeys(words, lambda cell: re.sub(r"^'(?=[=+@-].)", "", cell))
-        return pd.read_csv(self.directory / name, sep="\t", converters=converters)
+        table = pd.read_csv(self.directory / name, sep="\t", dtype=dict.fromkeys(words, str), na_filter=False)
+        for column in table:
+            if column in words:  # NA is a name like any other.
+                table[column] = table[column].str.replace(r"^'(?=[=+@-].)", "", regex=True)
+            elif column != "test":
+                table[column] = pd.to_numeric(table[column].replace("NA", None))
+        return table

@@ -1,5 +1,6 @@
 """Parquet parts. Each holds one trait and approach, and their names sort into the table's order."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ _FILTERED_ON = ["trait", "approach", "chromosome", "base_pair_location", "window
 
 
 def part_name(group: int, shard: int, first: int, end: int) -> str:
-    """`group` numbers the traits' approaches. The part holds the shard's variants or sets `first` to `end`."""
+    """`group` numbers the traits' approaches. `first` and `end` count the shard's variants or sets."""
     return f"part-{group:05}-{shard:06}-{first:012}-{end:012}.parquet"
 
 
@@ -35,7 +36,7 @@ class PartWriter:
 
     def _start(self, schema: pa.Schema) -> pq.ParquetWriter:
         temporary = self._open.enter_context(replacing(self.path))
-        stream = self._open.enter_context(pa.OSFile(str(temporary), "wb"))
+        stream = self._open.enter_context(pa.OSFile(os.fsencode(temporary), "wb"))
         writer = pq.ParquetWriter(
             stream,
             schema,
@@ -67,5 +68,5 @@ class PartWriter:
 
 
 def row_groups(path: Path) -> Iterator[tuple[pq.ParquetFile, int]]:
-    with pq.ParquetFile(pa.OSFile(str(path))) as file:
+    with pq.ParquetFile(pa.OSFile(os.fsencode(path))) as file:
         yield from ((file, index) for index in range(file.num_row_groups))

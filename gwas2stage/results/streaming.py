@@ -4,10 +4,10 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import count
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gwas2stage.errors import InputError
 from gwas2stage.results.finished import Results
+from gwas2stage.results.parts import row_groups
 
 
 def check_trait(results: Results, trait: str) -> None:
@@ -31,9 +31,8 @@ def stream(
     numbers = count()
     for path in results.parts(trait, approach):
         try:
-            with pq.ParquetFile(pa.OSFile(str(path))) as file:
-                for index in range(file.num_row_groups):
-                    if only is None or next(numbers) in only:
-                        yield file.read_row_group(index, columns, use_threads=False)
+            for file, index in row_groups(path):
+                if only is None or next(numbers) in only:
+                    yield file.read_row_group(index, columns, use_threads=False)
         except (pa.ArrowException, OSError):
             raise InputError(f"{path} is missing or damaged: copy it again, or repeat the run") from None

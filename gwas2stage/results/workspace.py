@@ -22,7 +22,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +121,7 @@ class Workspace:
 
     def save(self, state: ShardState) -> None:
         with replacing(self._state_path(state.shard)) as temporary:
-            temporary.write_text(json.dumps(asdict(state)))
+            temporary.write_text(json.dumps(vars(state)))
 
     def load(self, shard: Shard) -> ShardState | None:
         try:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.selection import VariantSelection
+from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.kernels.scores import Scorer
 from gwas2stage.results.finished import Results
@@ -73,7 +73,7 @@ class _ScanPlan:
             self.catalogue = Catalogue(source, selection)
             self.first, self.end = (self.catalogue.count * part // total for part in (number - 1, number))
             if not self.catalogue.count:
-                raise InputError("no variant passes --extract, --exclude, --chr and --region")
+                raise InputError(NOTHING_SELECTED)
         else:
             self.catalogue = Catalogue(source, selection.inside(regions[number - 1]))
             self.first, self.end = 0, self.catalogue.count

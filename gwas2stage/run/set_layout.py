@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes
-from gwas2stage.genotypes.selection import gathered
+from gwas2stage.genotypes.selection import NOTHING_SELECTED, gathered
 from gwas2stage.genotypes.set_file import NamedSets
 from gwas2stage.run.blocks import ploidy_codes
 
@@ -41,7 +41,7 @@ class Sites:
                     self.by_id[wanted_ids[found[row]]].append(count + row)
             count += len(table)
         if not count:
-            raise InputError("no variant passes --extract, --exclude, --chr and --region")
+            raise InputError(NOTHING_SELECTED)
         spelt, self.ploidies, self.locators, self.positions, self.effect_first = map(
             np.concatenate, zip(*pieces, strict=True)
         )

@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gwas2stage.approaches import PAPER_APPROACHES
-from gwas2stage.arrays import Floats, to_numpy
+from gwas2stage.arrays import Floats
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.chromosomes import HAPLOID, canonical
 from gwas2stage.genotypes.selection import find_variants
@@ -68,18 +68,20 @@ class Study:
         return [(t, a, name) for t, model in enumerate(self.models) for a, name in enumerate(model.fits)]
 
 
-def _conditions(source: Source, options: ModelOptions) -> dict[str, Floats]:
+def conditioning_records(source: Source, options: ModelOptions) -> list[dict[str, Any]]:
     listed = read_words(options.condition_list).to_pylist() if options.condition_list else []
     ids = list(dict.fromkeys([*options.condition, *listed]))
     if len(ids) > MAX_CONDITIONS:
         raise InputError(f"{len(ids):,} conditioning variants are past the limit of {MAX_CONDITIONS:,}")
-    if not ids:
-        return {}
-    found, conditions = find_variants(source, ids), {}
-    for row, variant in enumerate(found.to_pylist()):
+    return find_variants(source, ids).to_pylist() if ids else []
+
+
+def _conditions(source: Source, options: ModelOptions) -> dict[str, Floats]:
+    conditions = {}
+    for variant in conditioning_records(source, options):
         if variant["unreadable"]:
             raise InputError(f"the conditioning variant {variant['id']!r} is at a site that cannot be read")
-        block = source.read(to_numpy(found["locator"])[row : row + 1]).unpacked()
+        block = source.read(np.array([variant["locator"]])).unpacked()
         if (chromosome := canonical(variant["chromosome"])) in HAPLOID:
             everyone = [np.arange(len(source.samples))]
             if Ploidy(dosage, chromosome, source.samples.sex, everyone).clean(block)[0].look_diploid[0]:

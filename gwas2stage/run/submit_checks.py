@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.selection import VariantSelection, find_variants
+from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.set_file import read_set_file
 from gwas2stage.genotypes.source import Source
 from gwas2stage.results.workspace import Workspace
@@ -14,8 +14,8 @@ from gwas2stage.run.merge import load_states, shard_faults
 from gwas2stage.run.request import Request
 from gwas2stage.run.saved import SavedStudy
 from gwas2stage.run.saved_samples import MatchedStudy
+from gwas2stage.run.study import conditioning_records
 from gwas2stage.samples.assemble import assemble_cohort
-from gwas2stage.samples.lists import read_words
 
 
 def check_inputs(request: Request, source: Source) -> None:
@@ -27,7 +27,7 @@ def check_inputs(request: Request, source: Source) -> None:
     check_filters(request.quality, source)
     selection = VariantSelection.read(request.variants)
     if next(selection.variants(source), None) is None:
-        raise InputError("no variant passes --extract, --exclude, --chr and --region")
+        raise InputError(NOTHING_SELECTED)
     if request.sets and request.sets.set_file:
         read_set_file(request.sets.set_file)
     if request.run.null:
@@ -36,9 +36,7 @@ def check_inputs(request: Request, source: Source) -> None:
             saved.check_x()
         return
     model, approach, mixed, samples = request.null
-    listed = read_words(model.condition_list).to_pylist() if model.condition_list else []
-    if conditions := [*model.condition, *listed]:
-        find_variants(source, conditions)
+    conditioning_records(source, model)
     assemble_cohort(source.samples, model, samples, approach, replace(mixed, grm=()), {})
 
 
