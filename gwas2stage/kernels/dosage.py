@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import DosageBlock
 from gwas2stage.kernels.interface import Moments, Products, Reading, Weights
 
 BLOCK_BYTES_PER_CALL = 8
+_GLIMPSE, _USUAL_SHARE = 32, 0.85
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Reading:
     moments: Moments
     _products: Products
@@ -24,53 +25,69 @@ class _Reading:
         return None
 
 
-def _on(values: np.ndarray, samples: Ints) -> np.ndarray:
-    return values if len(samples) == values.shape[1] else values.take(samples, axis=1)
+def _on(values: np.ndarray, samples: Ints) -> Floats:
+    chosen = values if len(samples) == values.shape[1] else values.take(samples, axis=1)
+    return chosen.astype(float, copy=False)
 
 
-def _shift(block: DosageBlock, samples: Ints) -> tuple[Floats, Bools | None, Floats]:
-    """Dosages less a baseline and zero where missing; where they are missing; and the baseline."""
-    values = _on(block.values, samples)
-    glimpse = values[:, :: max(1, len(samples) // 16)]
-    baseline = np.round(
-        np.nansum(glimpse, axis=1, dtype=float) / np.maximum((glimpse == glimpse).sum(axis=1), 1)
-    )
-    shifted = np.subtract(values, baseline[:, None], dtype=float)
-    missing = np.isnan(shifted)
-    if not missing.any():
-        return shifted, None, baseline
-    np.copyto(shifted, 0, where=missing)
-    return shifted, missing, baseline
+def _baselines(values: Floats) -> Floats:
+    """1 or 2 for a variant whose dosages seem to stay there, where sums about zero would lose digits."""
+    glimpse = values[:, :: max(1, values.shape[1] // _GLIMPSE)]
+    usual = _USUAL_SHARE * (glimpse == glimpse).sum(axis=1)
+    one, two = ((abs(glimpse - whole) < 0.25).sum(axis=1) > usual for whole in (1, 2))
+    return one + 2.0 * two
 
 
-def _read(shifted: Floats, missing: Bools | None, baseline: Floats, weights: Floats) -> _Reading:
-    """The last column of `weights` is all ones."""
-    sums = weights.T @ shifted.T
-    at_missing = None if missing is None else weights.T @ missing.T.astype(float)
-    absent = np.zeros(len(shifted)) if at_missing is None else at_missing[-1]
-    moments = Moments(len(weights), absent, sums[-1], np.vecdot(shifted, shifted), baseline)
-    return _Reading(moments, Products(sums, at_missing, weights.sum(axis=0), np.zeros(len(sums))))
+class _Columns:
+    """Weights whose last column is all ones."""
+
+    def __init__(self, weights: Floats) -> None:
+        self._weights, self._totals = weights.T, weights.sum(axis=0)
+
+    def read(self, values: Floats, baseline: Floats) -> _Reading:
+        """Only the variants with a baseline or a missing call are copied: most imputed ones have neither."""
+        squares = np.vecdot(values, values)
+        incomplete = np.isnan(squares)
+        changed = np.flatnonzero(incomplete | (baseline != 0))
+        if 2 * len(changed) > len(values):
+            changed, sums = np.arange(len(values)), np.empty((len(self._weights), len(values)))
+        else:
+            sums = self._weights @ values.T
+        at_missing = np.zeros_like(sums) if incomplete.any() else None
+        if len(changed):
+            shifted = values[changed]
+            shifted -= baseline[changed, None]
+            if at_missing is not None:
+                missing = np.isnan(shifted)
+                np.copyto(shifted, 0, where=missing)
+            sums[:, changed], squares[changed] = self._weights @ shifted.T, np.vecdot(shifted, shifted)
+            if at_missing is not None:
+                np.copyto(shifted, missing)
+                at_missing[:, changed] = self._weights @ shifted.T
+        absent = np.zeros(len(values)) if at_missing is None else at_missing[-1]
+        moments = Moments(values.shape[1], absent, sums[-1], squares, baseline)
+        return _Reading(moments, Products(sums, at_missing, self._totals, np.zeros(len(sums))))
 
 
 class Panels:
     def __init__(self, weights: Weights) -> None:
         self._samples, self._subsets = weights.samples, weights.subsets
         widths = [values.shape[1] for _, values in weights.columns]
-        self._matrix = np.zeros((len(weights.samples), sum(widths) + 1), order="F")
-        self._matrix[:, -1] = 1
+        matrix = np.zeros((len(weights.samples), sum(widths) + 1), order="F")
+        matrix[:, -1] = 1
         for end, (rows, values) in zip(np.cumsum(widths), weights.columns, strict=True):
-            self._matrix[rows, end - values.shape[1] : end] = values
-        self._subset_matrices = [
-            self._matrix[np.ix_(rows, [*range(widths[0]), -1])] for rows in self._subsets
+            matrix[rows, end - values.shape[1] : end] = values
+        self._columns = _Columns(matrix)
+        self._subset_columns = [
+            _Columns(matrix[rows[:, None], [*range(widths[0]), -1]]) for rows in self._subsets
         ]
 
     def read(self, block: DosageBlock) -> list[Reading]:
-        shifted, missing, baseline = _shift(block, self._samples)
-        readings: list[Reading] = [_read(shifted, missing, baseline, self._matrix)]
-        for rows, matrix in zip(self._subsets, self._subset_matrices, strict=True):
-            readings.append(
-                _read(_on(shifted, rows), None if missing is None else _on(missing, rows), baseline, matrix)
-            )
+        values = _on(block.values, self._samples)
+        baseline = _baselines(values)
+        readings: list[Reading] = [self._columns.read(values, baseline)]
+        for rows, columns in zip(self._subsets, self._subset_columns, strict=True):
+            readings.append(columns.read(_on(values, rows), baseline))
         return readings
 
 
@@ -78,10 +95,11 @@ class Counter:
     """The moments and the carriers of some samples."""
 
     def __init__(self, samples: Ints, file_samples: int) -> None:
-        self._samples = samples
+        self._samples, self._ones = samples, _Columns(np.ones((len(samples), 1)))
 
     def moments(self, block: DosageBlock) -> Moments:
-        return _read(*_shift(block, self._samples), np.ones((len(self._samples), 1))).moments
+        values = _on(block.values, self._samples)
+        return self._ones.read(values, _baselines(values)).moments
 
     def carriers(
         self, block: DosageBlock, variants: Ints, major: Ints, moments: Moments
@@ -98,11 +116,14 @@ class Counter:
 
 def blanker(heterozygous: Ints, every: Ints, file_samples: int) -> Any:
     """A function that makes missing the heterozygous calls of some samples, and every call of others."""
-    haploid = np.zeros(file_samples, bool)
-    haploid[heterozygous] = True
 
     def blank(block: DosageBlock) -> None:
-        block.values[(block.values == 1) & haploid] = np.nan
+        values = block.values.take(heterozygous, axis=1)
+        ones = values == 1
+        # Among imputed dosages, a 1 is an even chance of either allele, and no heterozygote.
+        uncertain = np.count_nonzero((values > 0) & (values < 2) & ~ones, axis=1)
+        rows, columns = np.nonzero(ones & (np.count_nonzero(ones, axis=1) > uncertain)[:, None])
+        block.values[rows, heterozygous[columns]] = np.nan
         block.values[:, every] = np.nan
 
     return blank
