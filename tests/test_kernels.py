@@ -62,7 +62,7 @@ def test_sums_past_32_bits_do_not_overflow():
 
 @pytest.fixture(scope="module")
 def hard_study(tmp_path_factory):
-    """Large enough for one limb a covariate, with heavy tails and variants that the covariates nearly explain."""
+    """Large enough for one limb a covariate, with heavy tails and nearly collinear variants."""
     samples, rng = 24_001, np.random.default_rng(5)
     study = make_study(tmp_path_factory.mktemp("hard"), samples, 96, missing=0.002, frequencies=(0.001, 0.6))
     study.genotypes[:, 40:70] = rng.binomial(2, np.geomspace(2e-4, 0.999, 30), (samples, 30))

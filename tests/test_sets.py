@@ -92,7 +92,8 @@ def test_frequencies_and_filters_are_each_trait_s_own(rare):
     "text",
     [
         "chr1\t1129\t1390\tA\n1\t1259\t1260\tB\n1\t1520\t1780\tB\n9\t1\t5\tC\n",
-        "track name=genes\n# genes\nchrom start end name\n1 1129 1390 A 0 +\n1 1259 1260 B 0 -\n1 1520 1780 B 0 -\n9 1 5 C 0 +",
+        "track name=genes\n# genes\nchrom start end name\n"
+        "1 1129 1390 A 0 +\n1 1259 1260 B 0 -\n1 1520 1780 B 0 -\n9 1 5 C 0 +",
         "A v1 v2 v3 absent\nB v2 v5 v6 v2\nC gone\n",
         "A,v1\r\nB,v6\r\nA,v2\r\nA,v3\r\nB,v5\r\nB,v2\r\nC,gone\r\nA,absent",
         "A\tv1,v2,v3,absent\nB\tv2,v5,v6\nC\tgone\n",

@@ -27,7 +27,7 @@ def is_autosome(name: str) -> bool:
 
 def expand(names: Iterable[str]) -> set[str]:
     """The canonical names in a list that may hold ranges such as 1-22."""
-    chosen = set()
+    chosen: set[str] = set()
     for name in names:
         if span := re.fullmatch(r"(?:chr)?(\d{1,3})-(?:chr)?(\d{1,3})", name, re.IGNORECASE):
             if int(span[1]) > int(span[2]):

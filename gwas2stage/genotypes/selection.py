@@ -78,7 +78,7 @@ class VariantSelection:
                 keep &= to_numpy(pc.is_in(table["id"], self.extract))
             if self.exclude is not None and keep.any():
                 unwanted = keep & to_numpy(pc.is_in(table["id"], self.exclude))
-                excluded += np.count_nonzero(unwanted)
+                excluded += int(unwanted.sum())
                 keep &= ~unwanted
             if keep.any():
                 yield table if keep.all() else table.filter(to_arrow(keep))

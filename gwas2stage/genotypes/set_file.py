@@ -51,7 +51,8 @@ def read_set_file(path: Path) -> NamedSets:
     first = head[0][1]
     # In REGENIE's lists a chromosome and a position also follow the name, but a name is not a chromosome.
     intervals = _is_interval(first) and (not _is_regenie_line(first) or _is_chromosome(first[0]))
-    regions, variant_ids = defaultdict(list), defaultdict(list)
+    regions: dict[str, list[Region]] = defaultdict(list)
+    variant_ids: dict[str, list[str]] = defaultdict(list)
     for line, cells in chain(head, rows):
         if intervals:
             if not _is_interval(cells) or float(cells[1]) > float(cells[2]):

@@ -1,5 +1,6 @@
 """Allele counts in a trait's samples, by ploidy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -32,7 +33,7 @@ class Haploids:
 class Ploidy:
     """X, Y or MT: males, everyone but females, or everyone has one copy, coded 0 or 2."""
 
-    def __init__(self, kernel: ModuleType, chromosome: str, sex: Ints, sample_sets: list[Ints]) -> None:
+    def __init__(self, kernel: ModuleType, chromosome: str, sex: Ints, sample_sets: Sequence[Ints]) -> None:
         haploid = {"X": sex == MALE, "Y": sex != FEMALE, "MT": np.ones(len(sex), bool)}[chromosome]
         without = (sex == FEMALE) & (chromosome == "Y")
         self._blank = kernel.blanker(np.flatnonzero(haploid), np.flatnonzero(without), len(sex))

@@ -82,7 +82,7 @@ def _independent_triangle(centred: Floats) -> tuple[list[int], Floats]:
             return list(range(len(triangle))), triangle
     except np.linalg.LinAlgError:
         pass
-    triangle = np.linalg.qr(centred, mode="r")
+    triangle = np.asarray(np.linalg.qr(centred, mode="r"))
     kept: list[int] = []
     directions = np.empty((len(triangle), 0))
     for column, rest in enumerate(triangle.T):

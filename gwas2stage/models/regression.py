@@ -47,7 +47,9 @@ class Fit:
 
 
 class Regression(Protocol):
-    basis: Floats  # (samples, rank - 1): orthonormal, and orthogonal to the intercept
+    @property
+    def basis(self) -> Floats:
+        """(samples, rank - 1): orthonormal, and orthogonal to the intercept."""
 
     def fit(self, outcome: Floats, adjusted: bool) -> Fit: ...
 

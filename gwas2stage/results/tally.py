@@ -124,12 +124,12 @@ class SetTally(Tally):
         strata, strengths = self._read(table)
         for test, strength in enumerate(strengths):
             self._add_tests(test, strata, strength)
-        return self._past_bonferroni(strata, strengths).any(axis=0)
+        return np.logical_or(*self._past_bonferroni(strata, strengths))
 
     def hits(self) -> tuple[pa.Table, Floats]:
         table = pa.concat_tables(self._candidates)
         strata, strengths = self._read(table)
-        passing = self._past_bonferroni(strata, strengths).any(axis=0)
+        passing = np.logical_or(*self._past_bonferroni(strata, strengths))
         return table.filter(to_arrow(passing)), np.fmax(*strengths)[passing]
 
     def summary(self) -> list[dict[str, Any]]:

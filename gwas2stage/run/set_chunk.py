@@ -63,7 +63,7 @@ class _Tester:
         self._dispersions = np.array(
             [fit.outcome_squares / fit.residual_df for fit in found.model.fits.values()]
         )
-        self._outer = np.empty(0, np.int64)
+        self._outer: Ints = np.empty(0, np.int64)
         self._covariances: list[tuple[list[int], Floats]] = []
 
     def _covariances_of(self, rows: Ints) -> list[tuple[list[int], Floats]]:
@@ -121,7 +121,7 @@ class SetChunk:
         for index in range(self.size):
             members = self._members(index)
             is_x = bool((self._setup.layout.sites.ploidies[members] == ON_X).any())
-            fresh = np.count_nonzero(members > reach)
+            fresh = int((members > reach).sum())
             wanted = _TASK_VARIANTS * (1 if fresh == len(members) else 4)
             if index > first and (
                 is_x != on_x or (fresh and held >= wanted) or index - first >= _TASK_VARIANTS

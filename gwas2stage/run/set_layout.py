@@ -108,14 +108,15 @@ def _named_members(
 
 
 class SetLayout:
-    """The sets that hold a variant, by the place of their first one. Of nested sets the larger comes first."""
+    """The sets that hold a variant, in the order of their first. Of nested sets the outer one leads."""
 
     def __init__(self, tables: Iterator[pa.Table], windows: Sequence[int], named: NamedSets | None) -> None:
         named = named or NamedSets({}, {})
         wanted = list(dict.fromkeys(name for ids in named.variant_ids.values() for name in ids))
         self.sites = sites = Sites(tables, wanted)
         placed = _Placed.of(sites)
-        members, rows, self._names = [placed.variants], [], []
+        members, rows = [placed.variants], []
+        self._names: list[str] = []
         stop = len(placed.variants)
         for name, variants, span in _named_members(sites, placed, named):
             if len(variants):

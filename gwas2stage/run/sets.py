@@ -46,12 +46,12 @@ class _SetJob:
 
 
 def _notes(counts: dict[str, int]) -> Iterator[str]:
-    if counts["unplaced_variants"]:
-        yield f"{counts['unplaced_variants']:,} variants on chromosome 0 or without a position are in no region"
-    if counts["listed_variants"]:
-        yield f"{counts['listed_variants_not_found']:,} of {counts['listed_variants']:,} listed variants were not found"
-    if counts["named_sets"]:
-        yield f"{counts['named_sets_without_variants']:,} of {counts['named_sets']:,} named sets hold no variant"
+    if unplaced := counts["unplaced_variants"]:
+        yield f"{unplaced:,} variants on chromosome 0 or without a position are in no region"
+    if listed := counts["listed_variants"]:
+        yield f"{counts['listed_variants_not_found']:,} of {listed:,} listed variants were not found"
+    if named := counts["named_sets"]:
+        yield f"{counts['named_sets_without_variants']:,} of {named:,} named sets hold no variant"
 
 
 class _SetPlan:

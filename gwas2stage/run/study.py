@@ -43,7 +43,7 @@ class NullOptions(NamedTuple):
 
     @classmethod
     def among(cls, keywords: Mapping[str, Any]) -> "NullOptions":
-        return cls(*(group.among(keywords) for group in NULL_GROUPS))
+        return cls._make(group.among(keywords) for group in NULL_GROUPS)
 
     def files(self) -> list[Path]:
         files = option_files([self.model, self.samples])
