@@ -13,11 +13,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from bgen import BgenReader
 from numpy.testing import assert_allclose, assert_array_equal
 from pgenlib import PgenWriter
 
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes import pgen_header, workers
+from gwas2stage.genotypes import bgen_decoding, pgen_header, workers
 from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import PackedBlock
 from gwas2stage.options.study import Region
@@ -172,13 +173,29 @@ def test_bgen_by_allele_ploidy_and_phase(tmp_path):
         assert list(samples.sex) == [MALE, FEMALE, FEMALE]
 
 
-@pytest.mark.parametrize(("bits", "compression"), [(8, "zlib"), (16, "zstd"), (10, None), (23, "zstd")])
+@pytest.mark.parametrize(
+    ("bits", "compression"), [(8, "zlib"), (16, "zstd"), (8, None), (16, None), (10, None), (23, "zstd")]
+)
 def test_bgen_dosages_keep_their_digits(tmp_path, bits, compression):
     whole = 2**bits - 1
     counts = np.random.default_rng(bits).multinomial(whole, [0.002, 0.01, 0.988], 300)
     variants = [("1", 1, ["A", "G"], counts / whole, {"bit_depth": bits})]
     path = write_bgen(tmp_path / "a.bgen", list(map(str, range(300))), variants, compression=compression)
     assert_allclose(load(bgen=path)[1][0], counts @ [0, 1, 2] / whole, 0, 0 if bits in (8, 16) else 4e-7)
+
+
+@pytest.mark.parametrize("ref", ["first", "last"])
+@pytest.mark.parametrize(("bits", "compression"), [(8, "zlib"), (8, "zstd"), (16, "zlib"), (16, "zstd")])
+def test_usual_bgen_records_skip_the_library_and_agree_with_it(tmp_path, monkeypatch, bits, compression, ref):
+    rng = np.random.default_rng(bits)
+    probabilities = rng.dirichlet([0.2, 0.2, 0.2], (5, 101))
+    probabilities[rng.random((5, 101)) < 0.05] = NA
+    variants = [("1", 1, ["AT", "G"], site, {"bit_depth": bits}) for site in probabilities]
+    path = write_bgen(tmp_path / "a.bgen", list(map(str, range(101))), variants, compression=compression)
+    with BgenReader(path) as reader:
+        second = np.array([variant.alt_dosage for variant in reader])
+    monkeypatch.delattr(bgen_decoding, "dosages")
+    assert_allclose(load(bgen=path, bgen_ref=ref)[1], second if ref == "first" else 2 - second, 0, 4e-7)
 
 
 def test_bgen_sample_files(tmp_path):
@@ -357,11 +374,10 @@ def test_a_corrupt_block_inside_a_region_is_an_error(wide, tmp_path):
 
 def test_a_worker_that_dies_is_one_line_and_none_outlives_its_source(wide):
     with opened(**wide[0]["bgi"]) as source:
-        locators = listing(source).locator.to_numpy()
         workers._idle[-1]._process.send_signal(signal.SIGKILL)
         with pytest.raises(InputError, match=r"wide.bgen .* stopped by signal 9$"):
-            source.read(locators)
-        source.read(locators[:1])
+            listing(source, [Region("1")])
+        assert len(listing(source, [Region("1")])) == 500
         process = workers._idle[-1]._process
     assert process.poll() is not None
 

@@ -1,4 +1,4 @@
-"""BGEN files, decoded in worker processes because the `bgen` library holds the GIL."""
+"""BGEN files. The `bgen` library holds the GIL, so it runs in worker processes."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 
 from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes import bgen_decoding, bgen_index
+from gwas2stage.genotypes import bgen_decoding, bgen_index, workers
 from gwas2stage.genotypes.coding import read_steps
 from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sample_files import read_oxford_sample
@@ -21,7 +21,7 @@ from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, unsexed
 
 _MAGIC = b"bgen", bytes(4)
 _SITES_IN_CALL = 2**13
-_BYTES_IN_CALL = 2**22
+_CALLS_AT_ONCE = 160_000  # Their intermediates stay in the cache.
 
 
 class BgenSource(SiteSource):
@@ -29,7 +29,7 @@ class BgenSource(SiteSource):
     has_packed = False
 
     def __init__(self, path: Path, sample: Path | None, ref: str, threads: int) -> None:
-        require("bgen", "bgen")
+        require("bgen", "bgen", "deflate")
         with path.open("rb") as file:
             if file.read(20)[16:] not in _MAGIC:
                 raise InputError(f"{path} is not a BGEN file")
@@ -43,20 +43,21 @@ class BgenSource(SiteSource):
         )
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
-            self._warm_up(threads, self._size)
+            workers.warm_up(1)  # Others start if unusual records need them.
             listed = read_oxford_sample(sample) if sample else None
             with self._worker() as worker:
-                self._first, self._count, samples, embedded = worker.call(bgen_decoding.header, self._name)
-            self.samples = self._reconcile(listed, embedded, samples)
+                self._header = worker.call(bgen_decoding.header, self._name)
+            self.samples = self._reconcile(listed)
             if (self.samples.sex == UNKNOWN_SEX).all():
-                self.samples = replace(self.samples, sex=self._sex_from_ploidy(samples))
+                self.samples = replace(self.samples, sex=self._sex_from_ploidy(len(self.samples)))
             unless_opened.pop_all()
         other = "last" if self._reference_first else "first"
         log.info(
             f"{path}: the {ref} allele is the reference (--bgen-ref {ref}), and the {other} has the effect"
         )
 
-    def _reconcile(self, listed: SampleIds | None, embedded: list[str] | None, count: int) -> SampleIds:
+    def _reconcile(self, listed: SampleIds | None) -> SampleIds:
+        embedded, count = self._header.sample_ids, self._header.samples
         if listed is None:
             if embedded is None:
                 raise InputError(f"{self._path} holds no sample IDs: give its sample file with --sample")
@@ -77,16 +78,16 @@ class BgenSource(SiteSource):
         return Site(offset, chromosome or "0", position, name, reference, alleles or ["."])
 
     def _all_sites(self) -> Iterator[Site]:
-        offset, count = self._first, 0
-        while count < self._count and offset < self._size:
-            most = min(_SITES_IN_CALL, self._count - count)
+        offset, count = self._header.first_offset, 0
+        while count < self._header.variants and offset < self._size:
+            most = min(_SITES_IN_CALL, self._header.variants - count)
             with self._worker() as worker:
                 records, offset = worker.call(bgen_decoding.records_from, self._name, offset, most)
             count += len(records)
             yield from map(self._site, records)
-        if (count, offset) != (self._count, self._size):
+        if (count, offset) != (self._header.variants, self._size):
             raise InputError(
-                f"{self._path} is truncated or corrupt: its header promises {self._count:,} variants"
+                f"{self._path} is truncated or corrupt: its header lists {self._header.variants:,} variants"
             )
 
     def _read_index(self, index: Path) -> tuple[list[Contig], int]:
@@ -112,14 +113,15 @@ class BgenSource(SiteSource):
             return worker.call(bgen_decoding.ploidies, self._name, offsets.tolist())
 
     def read(self, locators: Ints) -> DosageBlock:
+        from gwas2stage.genotypes.bgen_usual import fill_usual  # It needs the extra.
+
         offsets, places = (numbers.tolist() for numbers in self._locate(locators))
-        values = np.empty((len(locators), len(self.samples)))
-        step = max(1, _BYTES_IN_CALL // (4 * len(self.samples)))
-        with self._worker() as worker:
-            for first in range(0, len(values), step):
-                rows = slice(first, first + step)
-                worker.call(
-                    bgen_decoding.dosages, self._name, offsets[rows], places[rows], self._reference_first
-                )
-                read_steps(worker.shared, bgen_decoding.STEPS, values[rows])
+        values, first = np.empty((len(locators), len(self.samples))), self._reference_first
+        step, compression = max(1, _CALLS_AT_ONCE // len(self.samples)), self._header.compression
+        with self._path.open("rb") as file:
+            for rows in (slice(start, start + step) for start in range(0, len(values), step)):
+                if not (compression and fill_usual(file, offsets[rows], compression, first, values[rows])):
+                    with self._worker() as worker:
+                        worker.call(bgen_decoding.dosages, self._name, offsets[rows], places[rows], first)
+                        read_steps(worker.shared, bgen_decoding.STEPS, values[rows])
         return DosageBlock(values)

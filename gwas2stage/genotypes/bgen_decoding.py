@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from mmap import mmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,14 @@ from gwas2stage.genotypes.coding import Singles, count_steps
 STEPS = 2**16 - 1  # Probabilities of 1, 2, 4, 8 or 16 bits are whole numbers of these.
 
 Record = tuple[int, str, int, str, list[str]]  # Offset, chromosome, position, ID and alleles.
+
+
+class Header(NamedTuple):
+    first_offset: int
+    variants: int
+    samples: int
+    sample_ids: list[str] | None
+    compression: str | None  # Of version 1.2 and later.
 
 
 class _Refusal(logging.Handler):
@@ -45,11 +53,17 @@ def _open(path: str) -> tuple[Any, Callable[[int], Any]]:
     return reader, variant_at
 
 
-def header(_: mmap, path: str) -> tuple[int, int, int, list[str] | None]:
-    """The first variant's offset, the numbers of variants and samples, and any embedded sample IDs."""
+def header(_: mmap, path: str) -> Header:
     reader = _open(path)[0]
     found = reader.header
-    return found.offset + 4, found.nvariants, found.nsamples, reader.samples if found.has_sample_ids else None
+    ids = reader.samples if found.has_sample_ids else None
+    return Header(
+        found.offset + 4,
+        found.nvariants,
+        found.nsamples,
+        ids,
+        found.compression if found.layout == 2 else None,
+    )
 
 
 def _record(variant: Any) -> Record:

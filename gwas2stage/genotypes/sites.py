@@ -26,7 +26,6 @@ from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
 _SITES_IN_TABLE = 2**15
 _MOST_SITES_REMEMBERED = 2**21
 _SITES_FOR_SEX = 100
-_FILE_BYTES_FOR_WORKER = 2**22
 _OUTSIDE_PAR = Region("X", 2_781_480, 154_931_043)  # In both GRCh37 and GRCh38.
 
 
@@ -88,9 +87,6 @@ class SiteSource(Source):
         self._new_offsets: list[Ints] = []
         self._offsets: Ints = np.empty(0, np.int64)
         self._first_locators: Ints = self._offsets
-
-    def _warm_up(self, threads: int, file_bytes: int) -> None:
-        workers.warm_up(min(threads, 1 + file_bytes // _FILE_BYTES_FOR_WORKER))
 
     @contextmanager
     def _worker(self) -> Iterator[workers.Worker]:

@@ -24,10 +24,11 @@ from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
 from gwas2stage.genotypes.vcf_decoding import Batch, Wanted
 from gwas2stage.genotypes.vcf_index import read_index
 from gwas2stage.genotypes.vcf_records import open_records
-from gwas2stage.genotypes.workers import Worker
+from gwas2stage.genotypes.workers import Worker, warm_up
 from gwas2stage.samples.ids import FEMALE, unsexed
 
 _BATCH_BYTES = 2**24
+_FILE_BYTES_FOR_WORKER = 2**22
 
 
 def _wanted(site: Site) -> Wanted:
@@ -49,7 +50,7 @@ class VcfSource(SiteSource):
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
             self._records = open_records(self._file)
-            self._warm_up(threads, self._file.size)
+            warm_up(min(threads, 1 + self._file.size // _FILE_BYTES_FOR_WORKER))
             if Cursor(self._file, self._records.first).at_end():
                 raise InputError(f"{path}: no variants")
             names = self._records.samples
