@@ -1,6 +1,7 @@
 """The commands on one study in every format."""
 
 import gzip
+import re
 import shutil
 import subprocess
 import sys
@@ -266,6 +267,36 @@ def test_a_file_for_each_chromosome_takes_sex_from_x(calls, kind, ending, tmp_pa
         words += [f"--{ending[1:]}", tmp_path / f"{name}{ending}"]
     trait = ["--pheno-name", "skewed"]
     assert_same(run(study, words, tmp_path / "out", *trait), study.scan(*trait))
+
+
+@needs("tabix")
+@pytest.mark.parametrize("words", [["scan"], ["sets", "--window", "70000,300000"]], ids=["scan", "sets"])
+def test_shards_of_indexed_files_cut_chromosomes_but_no_window(words, tmp_path):
+    study = make_study(tmp_path, samples=400, variants=600, frequencies=(0.002, 0.02))
+    study.bim = study.bim.assign(chromosome=np.repeat(["1", "2"], 300), position=9000 * np.arange(1, 601))
+    command, *options = *words, "--pheno-name", "normal", "--approach", "Resid-Adj"
+    expected = study.write().run(command, *options, out="whole")
+    for name in "1", "2":
+        plink2(
+            "--bfile",
+            study.prefix,
+            "--chr",
+            name,
+            "--export",
+            "vcf",
+            "bgz",
+            "id-paste=iid",
+            "--out",
+            tmp_path / name,
+        )
+        subprocess.run(["tabix", tmp_path / f"{name}.vcf.gz"], check=True)
+        options += ["--vcf", tmp_path / f"{name}.vcf.gz"]
+    for shard in range(1, 6):
+        done = succeed(command, *study.tables, *options, "--shard", f"{shard}/5", "--out", tmp_path / "out")
+        share = int(re.search(r"(?:Variants|Sets): (\d+)", done.stderr)[1]) / len(expected)
+        assert 0.05 < share < 0.35
+    succeed("merge", tmp_path / "out")
+    assert_same_results(read_results(tmp_path / "out", "sets" if command == "sets" else "variants"), expected)
 
 
 def test_multiallelic_dosages_in_pgen_get_a_status(imputed, tmp_path):

@@ -7,7 +7,7 @@ from scipy import stats
 
 from gwas2stage.run import set_chunk, set_reader
 from tests import naive
-from tests.support import assert_same_results, make_study, read_record, read_summary, refusal, succeed
+from tests.support import assert_same_results, make_study, read_summary, refusal, succeed
 from tests.test_analysis import with_x
 from tests.test_scan import both_kernels, rows, with_gaps
 
@@ -134,7 +134,7 @@ def test_conditioning_and_chromosome_x(study):
     autosome, x = rows(table, "normal", "RN-Resid-Unadj").itertuples()
     study.covar["lead"] = study.genotypes[:, 1]
     assert_set(autosome, naive_set(study, "normal", "RN-Resid-Unadj", [0, *range(3, 40)]))
-    assert read_record(study.directory / "out")["sets"]["unplaced_variants"] == 1
+    assert "1 variants on chromosome 0 or without" in (study.directory / "out" / "run.log").read_text()
     study.covar["sex"] = study.fam.sex
     assert x.skat_q == pytest.approx(naive_set(study, "normal", "RN-Resid-Unadj", range(40, 60))[0], rel=1e-8)
 

@@ -7,19 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
+from gwas2stage.arrays import Ints, to_arrow
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.records import Records, read_records
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, DosageBlock, PackedBlock, Source
 from gwas2stage.options.study import Region
-from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX, SampleIds
+from gwas2stage.samples.ids import SampleIds, sex_codes
 
 _MAGIC, _VARIANT_MAJOR = b"\x6c\x1b", b"\x01"
 _HEADER_BYTES, _PAGE_BYTES = 3, 4096
 _ENDINGS = (".bed", ".bim", ".fam")
-_SEX_CODES = {"1": MALE, "M": MALE, "MALE": MALE, "2": FEMALE, "F": FEMALE, "FEMALE": FEMALE}
 
 
 def _records(path: Path) -> Iterator[Records]:
@@ -36,10 +34,7 @@ def read_fam(path: Path) -> SampleIds:
     )
     if (family[0].as_py().upper(), individual[0].as_py().upper()) == ("FID", "IID"):
         raise batches[0].error(0, "a FAM file has no header: remove this line")
-    found = to_numpy(pc.index_in(pc.utf8_upper(sex), texts(_SEX_CODES)), null=-1)
-    return SampleIds(
-        str(path), family, individual, np.array([*_SEX_CODES.values(), UNKNOWN_SEX])[found], phenotype
-    )
+    return SampleIds(str(path), family, individual, sex_codes(sex), phenotype)
 
 
 class BedSource(Source):

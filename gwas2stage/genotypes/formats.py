@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow as pa
 from gwas2stage.arrays import Ints, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.bed import BedSource
+from gwas2stage.genotypes.chromosomes import canonical
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source
 from gwas2stage.options.study import GenotypeOptions, Region
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
@@ -56,6 +58,20 @@ class _Joined(Source):
                 locators = to_arrow(to_numpy(table["locator"]) + (number << _FILE_SHIFT))
                 yield table.set_column(table.column_names.index("locator"), "locator", locators)
 
+    def split(self, parts: int) -> list[list[Region]] | None:
+        sizes = [source.files[0].stat().st_size for source in self._sources]
+        shares: list[list[Region]] = [[] for _ in range(parts)]
+        seen: set[str] = set()
+        for source, size, end in zip(self._sources, sizes, accumulate(sizes), strict=True):
+            pieces = source.split(parts)
+            names = {canonical(region.chromosome) for piece in pieces or [] for region in piece}
+            if pieces is None or names & seen:  # A region would reach into another file of its chromosome.
+                return None
+            seen |= names
+            for index, piece in enumerate(pieces):
+                shares[((end - size) * parts + size * index) // sum(sizes)] += piece
+        return shares
+
     def _by_file(self, locators: Ints) -> Iterator[tuple[Source, Ints]]:
         for part in np.split(locators, np.flatnonzero(np.diff(locators >> _FILE_SHIFT)) + 1):
             yield self._sources[part[0] >> _FILE_SHIFT], part & (1 << _FILE_SHIFT) - 1
@@ -76,7 +92,7 @@ def _openers(options: GenotypeOptions, threads: int) -> list[Callable[[], Source
     if options.pfile:
         from gwas2stage.genotypes.pgen import PgenSource
 
-        return [partial(PgenSource, prefix, threads) for prefix in options.pfile]
+        return [partial(PgenSource, prefix) for prefix in options.pfile]
     if options.bgen:
         from gwas2stage.genotypes.bgen import BgenSource
 

@@ -46,7 +46,7 @@ def _runs(breaks: Bools) -> Iterator[slice]:
 
 
 class PgenSource(Source):
-    def __init__(self, prefix: Path, threads: int) -> None:
+    def __init__(self, prefix: Path) -> None:
         require("pgen", "pgenlib")
         self.files = self._pgen, self._pvar, psam = _fileset(prefix)
         self._header = pgen_header.read_header(self._pgen)

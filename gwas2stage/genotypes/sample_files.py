@@ -3,19 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from gwas2stage.arrays import Ints, texts, to_numpy
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.bed import _SEX_CODES, read_fam
-from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
+from gwas2stage.genotypes.bed import read_fam
+from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, sex_codes
 from gwas2stage.samples.tables import NoHeaderError, Table, open_table
-
-
-def _sex_codes(words: pa.Array) -> Ints:
-    found = to_numpy(pc.index_in(pc.utf8_upper(words), texts(_SEX_CODES)), null=-1)
-    return np.array([*_SEX_CODES.values(), UNKNOWN_SEX])[found]
 
 
 def _samples(table: Table, *positions: int | None) -> SampleIds:
@@ -26,7 +18,7 @@ def _samples(table: Table, *positions: int | None) -> SampleIds:
     )
     if not individual:
         raise InputError(f"{table.path}: no samples")
-    codes = np.full(len(individual), UNKNOWN_SEX) if sex is None else _sex_codes(sex)
+    codes = np.full(len(individual), UNKNOWN_SEX) if sex is None else sex_codes(sex)
     return SampleIds(str(table.path), family, individual, codes, phenotype)
 
 

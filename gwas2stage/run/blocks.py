@@ -23,7 +23,7 @@ HAPLOID_HETEROZYGOTES = "heterozygous haploid calls"
 DIPLOID_SITES = "haploid sites that look diploid"
 _SMALL_CALLS = 3e7  # Fewer are done before the packed kernel could be loaded.
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 2**22, 2**26
-_PACKED_VARIANTS, _DOSAGE_VARIANTS = 512, 16  # Enough to repay a pass over the weights.
+_PACKED_VARIANTS, _DOSAGE_VARIANTS = 512, 64  # Enough to repay a pass over the weights.
 
 
 def ploidy_codes(chromosomes: pa.ChunkedArray) -> Ints:

@@ -13,6 +13,7 @@ from gwas2stage.options.study import (
     CommonOptions,
     GenotypeOptions,
     QualityOptions,
+    Region,
     RunOptions,
     SetOptions,
     Shard,
@@ -60,6 +61,13 @@ class Request:
     @property
     def shard(self) -> Shard:
         return self.run.shard or Shard(1, 1)
+
+    def shard_regions(self, source: Source) -> list[Region] | None:
+        """This shard's share by the genotypes' index, where that spares it listing every variant."""
+        number, total = self.shard
+        narrowed = self.variants.extract or self.variants.chr or self.variants.region
+        shares = None if total == 1 or narrowed or (self.sets and self.sets.set_file) else source.split(total)
+        return None if shares is None else shares[number - 1]
 
     @property
     def threads(self) -> int:

@@ -68,14 +68,14 @@ class _ScanPlan:
         self.request, self.source = request, source
         check_filters(request.quality, source)
         selection, (number, total) = VariantSelection.read(request.variants), request.shard
-        regions = source.split(total) if total > 1 and not request.variants.given() else None
+        regions = request.shard_regions(source)
         if regions is None:
             self.catalogue = Catalogue(source, selection)
             self.first, self.end = (self.catalogue.count * part // total for part in (number - 1, number))
             if not self.catalogue.count:
                 raise InputError(NOTHING_SELECTED)
         else:
-            self.catalogue = Catalogue(source, selection.inside(regions[number - 1]))
+            self.catalogue = Catalogue(source, selection.inside(regions))
             self.first, self.end = 0, self.catalogue.count
         self.chromosomes = self.catalogue.chromosomes
         self.kernel = choose_kernel(source, request.run.kernel, self.end - self.first)

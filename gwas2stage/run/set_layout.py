@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
-from gwas2stage.errors import InputError
 from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes
-from gwas2stage.genotypes.selection import NOTHING_SELECTED, gathered
+from gwas2stage.genotypes.selection import gathered, within
 from gwas2stage.genotypes.set_file import NamedSets
+from gwas2stage.options.study import Region
 from gwas2stage.run.blocks import ploidy_codes
 
 # `first` and `stop` bound the set's members. A named set has no window size, and an index into the names.
@@ -27,7 +27,8 @@ class Sites:
 
     def __init__(self, tables: Iterator[pa.Table], wanted_ids: Sequence[str]) -> None:
         spellings: dict[str, int] = {}
-        pieces, wanted, count = [], texts(wanted_ids), 0
+        pieces = [tuple(np.empty(0, kind) for kind in (np.int32, np.int8, np.int64, np.int64, bool))]
+        wanted, count = texts(wanted_ids), 0
         self.by_id: dict[str, list[int]] = defaultdict(list)
         for table in gathered(tables, len(wanted)):
             names, codes = encode_chromosomes(table["chromosome"])
@@ -40,8 +41,6 @@ class Sites:
                 for row in np.flatnonzero(found >= 0).tolist():
                     self.by_id[wanted_ids[found[row]]].append(count + row)
             count += len(table)
-        if not count:
-            raise InputError(NOTHING_SELECTED)
         spelt, self.ploidies, self.locators, self.positions, self.effect_first = map(
             np.concatenate, zip(*pieces, strict=True)
         )
@@ -50,6 +49,10 @@ class Sites:
         self.numbers: dict[str, int] = {}
         merged = [self.numbers.setdefault(canonical(name), number) for name, number in spellings.items()]
         self.chromosomes = np.array(merged, np.int32)[spelt]
+
+    def places(self, variants: Ints) -> pa.Table:
+        chromosomes = texts(self.names).take(to_arrow(self.chromosomes[variants]))
+        return pa.table({"chromosome": chromosomes, "base_pair_location": to_arrow(self.positions[variants])})
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,14 @@ def _named_members(
 class SetLayout:
     """The sets that hold a variant, in the order of their first. Of nested sets the outer one leads."""
 
-    def __init__(self, tables: Iterator[pa.Table], windows: Sequence[int], named: NamedSets | None) -> None:
+    def __init__(
+        self,
+        tables: Iterator[pa.Table],
+        windows: Sequence[int],
+        named: NamedSets | None,
+        regions: Sequence[Region] | None,
+    ) -> None:
+        """With `regions`, only the sets whose first variant is in one."""
         named = named or NamedSets({}, {})
         wanted = list(dict.fromkeys(name for ids in named.variant_ids.values() for name in ids))
         self.sites = sites = Sites(tables, wanted)
@@ -137,7 +147,8 @@ class SetLayout:
             sites.positions[leaders],
             sites.chromosomes[leaders],
         )
-        self._sets = sets[np.lexsort(keys)]
+        order = np.lexsort(keys)
+        self._sets = sets[order if regions is None else order[within(sites.places(leaders[order]), regions)]]
         self.sizes = self._sets["stop"] - self._sets["first"]
 
         listed_sets = len(named.regions) + len(named.variant_ids)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gwas2stage.arrays import Ints
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.selection import VariantSelection
+from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.set_file import read_set_file
 from gwas2stage.genotypes.source import Source
+from gwas2stage.options.study import Region, Shard
 from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import SETS
 from gwas2stage.run.blocks import Blocks, choose_kernel
@@ -33,11 +35,12 @@ class _SetJob:
         self._setup = SetSetup(blocks, layout, reader, plan.options.weights, study.groups)
         self.size = plan.end - plan.first
         fitting = min(
-            _CHUNK_MEMBERS * request.threads / layout.sizes.mean(), _CHUNK_CELLS / len(study.groups)
+            _CHUNK_MEMBERS * request.threads * len(layout) / max(layout.sizes.sum(), 1),
+            _CHUNK_CELLS / len(study.groups),
         )
         self.chunk_size = request.run.chunk_size or max(int(fitting), request.threads)
         self.output_bytes = self.size * _ROW_BYTES
-        matrices = 8 * 5 * min(int(layout.sizes.max()), MAX_SKAT_VARIANTS) ** 2
+        matrices = 8 * 5 * min(int(layout.sizes.max(initial=0)), MAX_SKAT_VARIANTS) ** 2
         self.working_bytes = request.threads * (4 * blocks.bytes + matrices)
 
     def chunks(self, done: int) -> Iterator[SetChunk]:
@@ -54,33 +57,37 @@ def _notes(counts: dict[str, int]) -> Iterator[str]:
         yield f"{counts['named_sets_without_variants']:,} of {named:,} named sets hold no variant"
 
 
+def _share(sizes: Ints, shard: Shard) -> tuple[int, int]:
+    """The first and the end of a shard's sets, for shards of equal cost."""
+    costs = np.cumsum(_SET_COST + sizes + _EIGENVALUE_COST * np.minimum(sizes, MAX_SKAT_VARIANTS) ** 3.0)
+    first, end = np.searchsorted(
+        costs / costs[-1], np.array([shard.number - 1, shard.number]) / shard.total, "right"
+    )
+    return int(first), int(end)
+
+
 class _SetPlan:
     def __init__(self, request: Request, source: Source) -> None:
         assert request.sets is not None
         self.request, self.source, self.options = request, source, request.sets
         check_filters(request.quality, source)
         named = read_set_file(self.options.set_file) if self.options.set_file else None
-        tables = VariantSelection.read(request.variants).variants(source)
-        self.layout = layout = SetLayout(tables, self.options.window, named)
+        selection, regions = VariantSelection.read(request.variants), request.shard_regions(source)
+        if regions is not None:  # With the rest of each window that reaches into them.
+            margin = max(self.options.window)
+            selection = selection.inside([Region(name, a - margin, b + margin) for name, a, b in regions])
+        self.layout = layout = SetLayout(selection.variants(source), self.options.window, named, regions)
         self.notes = list(_notes(layout.counts))
-        if not len(layout):
-            raise InputError(
-                f"{self.options.set_file or '--window'}: no set holds a variant: {'; '.join(self.notes)}"
-            )
-        costs = np.cumsum(
-            _SET_COST + layout.sizes + _EIGENVALUE_COST * np.minimum(layout.sizes, MAX_SKAT_VARIANTS) ** 3.0
-        )
-        number, total = request.shard
-        self.first, self.end = np.searchsorted(
-            costs / costs[-1], [(number - 1) / total, number / total], "right"
-        ).tolist()
+        if regions is None and not len(layout):
+            cause = "; ".join(self.notes) if len(layout.sites.locators) else NOTHING_SELECTED
+            raise InputError(f"{self.options.set_file or '--window'}: no set holds a variant: {cause}")
+        self.first, self.end = _share(layout.sizes, request.shard) if regions is None else (0, len(layout))
         self.notes.append(f"Sets: {self.end - self.first:,}")
         self.chromosomes = set(layout.sites.numbers)
         self.kernel = choose_kernel(source, request.run.kernel, int(layout.sizes.sum()))
         self.record: dict[str, Any] = {
             "table": SETS,
             "windows": [*self.options.window, *([None] if named else [])],
-            "sets": layout.counts,
             "conventions": {"max_maf": self.options.max_maf, "weights": self.options.weights},
         }
 

@@ -5,11 +5,18 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gwas2stage.arrays import Bools, Ints, to_arrow
+from gwas2stage.arrays import Bools, Ints, texts, to_arrow, to_numpy
 from gwas2stage.samples.cells import repeats
 
 UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2
+_SEX_CODES = {"1": MALE, "M": MALE, "MALE": MALE, "2": FEMALE, "F": FEMALE, "FEMALE": FEMALE}
+
+
+def sex_codes(words: pa.Array) -> Ints:
+    found = to_numpy(pc.index_in(pc.utf8_upper(words), texts(_SEX_CODES)), null=-1)
+    return np.array([*_SEX_CODES.values(), UNKNOWN_SEX])[found]
 
 
 @dataclass(frozen=True)
