@@ -12,6 +12,7 @@ from gwas2stage.kernels import packed
 from gwas2stage.kernels.interface import Weights
 from tests import naive
 from tests.support import COMMAND, make_study, read_results
+from tests.test_scan import modules_after
 
 
 def random_block(rng, variants, samples):
@@ -92,3 +93,13 @@ def test_a_generic_cpu_gives_the_same_results(hard_study, tmp_path):
     words = [*COMMAND, "scan", *hard_study.inputs, *options, "--out", tmp_path / "out"]
     subprocess.run(list(map(str, words)), env=generic, check=True, capture_output=True)
     pd.testing.assert_frame_equal(read_results(tmp_path / "out"), hard_study.scan(*options), check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "words", [["scan", "--variance-group", "clinic"], ["sets", "--window", "900", "--max-maf", "0.5"]]
+)
+def test_a_second_run_loads_the_kernels_without_numba(study, words):
+    words = [*words, *study.inputs, "--kernel", "packed", "--overwrite", "--out", study.directory / "out"]
+    modules_after(*words)
+    loaded = modules_after(*words)
+    assert "llvmlite" in loaded and not {"numba", "pandas"} & loaded

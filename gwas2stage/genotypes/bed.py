@@ -1,6 +1,5 @@
 """PLINK 1 filesets."""
 
-import os
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -94,9 +93,6 @@ class BedSource(Source):
         rows = memory[start : start + size].reshape(len(locators), self._width)
         runs = [*np.flatnonzero(np.diff(locators, prepend=-2) != 1).tolist(), len(locators)]
         with self._bed.open("rb") as bed:
-            if len(runs) == 2 and size > 2**20 and hasattr(os, "posix_fadvise"):
-                # The disk fetches a later block while this one is computed.
-                os.posix_fadvise(bed.fileno(), offsets[0] + 2 * size, size, os.POSIX_FADV_WILLNEED)
             for first, end in pairwise(runs):
                 bed.seek(offsets[first])
                 if bed.readinto(rows[first:end].data) != (end - first) * self._width:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from gwas2stage.files import replacing
 
 PART_NAME = re.compile(r"part-(\d{5})-\d{6}-\d{12}-\d{12}\.parquet")
+_PAGE_ROWS = 2**17
 _FEW_VALUES = ["trait", "approach", "chromosome", "effect_allele", "other_allele", "status", "window"]
 _SMALL_STEPS = ["base_pair_location", "n", "n_missing"]
 _FILTERED_ON = ["trait", "approach", "chromosome", "base_pair_location", "window"]
@@ -47,7 +48,8 @@ class PartWriter:
             write_statistics=_FILTERED_ON,
             # So that columns written from dictionaries are read back as plain text.
             store_schema=False,
-            write_batch_size=2**14,
+            write_batch_size=_PAGE_ROWS,
+            max_rows_per_page=_PAGE_ROWS,
         )
         return self._open.enter_context(writer)
 

@@ -8,9 +8,17 @@ SUMMARY, HITS, RECORD, LOG = "summary.tsv", "hits.tsv", "run.json", "run.log"
 GENOME_WIDE_P = 5e-8
 
 _TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
+_NEVER_NULL = {"trait", "approach", "id", "set", "effect_allele", "other_allele", "status"}
+_NEVER_NULL |= {"base_pair_location", "n", "n_missing", "n_variants", "minor_allele_count"}
+
+
+def _schema(types: dict[str, pa.DataType]) -> pa.Schema:
+    """A column that cannot be null is written several times faster."""
+    return pa.schema(pa.field(name, kind, nullable=name not in _NEVER_NULL) for name, kind in types.items())
+
 
 SCHEMAS = {
-    VARIANTS: pa.schema(
+    VARIANTS: _schema(
         {
             "trait": _TEXT,
             "approach": _TEXT,
@@ -34,7 +42,7 @@ SCHEMAS = {
             "status": _TEXT,
         }
     ),
-    SETS: pa.schema(
+    SETS: _schema(
         {
             "trait": _TEXT,
             "approach": _TEXT,

@@ -24,5 +24,5 @@ def numbers(values: Floats) -> pa.Array:
 
 
 def row_group(table_name: str, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
-    names = SCHEMAS[table_name].names
-    return pa.Table.from_arrays([columns[name] for name in names], names)
+    fields = [field.with_type(columns[field.name].type) for field in SCHEMAS[table_name]]
+    return pa.Table.from_arrays([columns[field.name] for field in fields], schema=pa.schema(fields))

@@ -1,0 +1,22 @@
+"""Imports run one way."""
+
+import ast
+
+from tests.support import ROOT
+
+SHARED = ["errors", "arrays", "files", "progress", "resources", "approaches", "plotting"]
+LAYERS = [*SHARED, "options", "samples", "genotypes", "models", "kernels", "stats", "results", "run"]
+LAYERS += ["simulation", "reporting", "cli", "__main__"]
+
+
+def test_each_package_imports_only_those_above_it():
+    package, checked = ROOT / "gwas2stage", 0
+    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        layer = path.relative_to(package).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("gwas2stage."):
+                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(layer), (
+                    f"{path}: {node.module}"
+                )
+                checked += 1
+    assert checked > 100
