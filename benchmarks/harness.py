@@ -14,8 +14,9 @@ from pathlib import Path
 
 from benchmarks.workloads import WORKLOADS
 
-# These pin OpenBLAS to an old CPU, which would slow every program that uses it.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+# The first would pin OpenBLAS to an old CPU. The second would compile our source again on every run.
+_LEFT_OUT = ("OPENBLAS_", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(_LEFT_OUT)}
 
 
 @dataclass(frozen=True)

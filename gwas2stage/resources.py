@@ -78,8 +78,8 @@ def format_bytes(count: float) -> str:
 
 
 @contextmanager
-def thread_limit(threads: int) -> Iterator[None]:
-    """Cap BLAS and Arrow. The kernels start no threads of their own."""
+def thread_limit(threads: int, blas_threads: int = 1) -> Iterator[None]:
+    """Cap Arrow and BLAS. Most work runs in our own threads, where BLAS must keep to one."""
     import pyarrow as pa
     import scipy.special  # noqa: F401  It loads SciPy's own BLAS, which must be there to be capped.
     from threadpoolctl import threadpool_limits
@@ -87,7 +87,7 @@ def thread_limit(threads: int) -> Iterator[None]:
     before = pa.cpu_count()
     pa.set_cpu_count(threads)
     try:
-        with threadpool_limits(threads):
+        with threadpool_limits(blas_threads):
             yield
     finally:
         pa.set_cpu_count(before)

@@ -6,10 +6,14 @@ import pytest
 from scipy import stats
 
 from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
-from gwas2stage.stats.mixture import neg_log10_tail
+from gwas2stage.stats.mixture import neg_log10_tails
 from gwas2stage.stats.tails import neg_log10_p
 
 mpmath.mp.dps = 40
+
+
+def neg_log10_tail(weights, points):
+    return neg_log10_tails(np.tile(weights, (len(points), 1)), points)
 
 
 def exact_tail(t, df):

@@ -1,4 +1,4 @@
-"""Compiled passes over the bits of packed rows: counts, carriers and choices of samples.
+"""Compiled passes over the bits of packed rows: counts, carriers, sparse sums and choices of samples.
 
 A mask is a packed row of whole strides, with the low bit set for each sample that counts.
 """
@@ -6,9 +6,9 @@ A mask is a packed row of whole strides, with the low bit set for each sample th
 import numpy as np
 from llvmlite import ir
 
-from gwas2stage.arrays import Bytes, Ints
+from gwas2stage.arrays import Bytes, Floats, Ints
 from gwas2stage.kernels.jit import inline, kernel
-from gwas2stage.kernels.layout import LANES, MISSING, STRIDE_BYTES
+from gwas2stage.kernels.layout import LANES, MISSING, NO_COPY, ONE_COPY, STRIDE_BYTES, TWO_COPIES
 from gwas2stage.kernels.vectors import I16, I32, I64, Emitter, Value, at, emitted, like, lowest_bit, word_at
 
 _LOW_BITS = 0x5555555555555555
@@ -110,6 +110,35 @@ def sparse_sums(
             source, target = at(weights, entry >> 2), at(sums, variant, entry & 3)
             for column in range(0, weights.shape[1], 8):
                 _add_weights(source + 2 * column, target + 4 * column)
+
+
+@kernel(
+    "int64[:, ::1], int32[:, ::1], int32[:, :, ::1], int64[::1], int64[::1], float64[::1], float64[:, :, ::1]"
+)
+def add_limbs(
+    places: Ints, dense: Ints, by_code: Ints, totals: Ints, columns: Ints, scales: Floats, sums: Floats
+) -> None:
+    """Add each limb's scaled sums to its column: in sums[0] with the observed calls, in sums[1] the missing.
+
+    places: each variant's baseline code, its row of `dense`, and its row of `by_code` or -1.
+    """
+    for first in range(0, places.shape[1], LANES):
+        for limb in range(len(columns)):
+            column, scale, total = columns[limb], scales[limb], totals[limb]
+            for variant in range(first, min(first + LANES, places.shape[1])):
+                baseline, listed = places[0, variant], places[2, variant]
+                missing = 0 if listed < 0 else by_code[listed, MISSING, limb]
+                if baseline == MISSING:  # The dense product took one from each call, and a missing one as 1.
+                    observed = dense[places[1, variant], limb] + total - missing
+                else:
+                    one = by_code[listed, ONE_COPY, limb]
+                    rest = total - missing - one - by_code[listed, NO_COPY, limb]
+                    observed = one + 2 * (
+                        rest if baseline == TWO_COPIES else by_code[listed, TWO_COPIES, limb]
+                    )
+                sums[0, column, variant] += scale * observed
+                if missing:
+                    sums[1, column, variant] += scale * missing
 
 
 @emitted

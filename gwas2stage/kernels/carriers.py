@@ -1,7 +1,7 @@
 """The scores and covariances of rare variants, from their carriers, in float64."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,39 +64,40 @@ class CarrierScores:
             totals, design.means
         )
         along_design = np.column_stack([totals / len(design.rows) ** 0.5, centred @ design.transform])
-        return cls(
-            model, dosages, np.array([dosages @ fit.projected for fit in model.fits.values()]), along_design
-        )
+        scores = np.array([dosages @ fit.projected for fit in model.fits.values()])
+        return cls(model, dosages, scores, along_design)
 
     def is_collinear(self) -> Bools:
         centred = self.dosages.power(2).sum(axis=1) - self.along_design[:, 0] ** 2
         return centred - np.square(self.along_design[:, 1:]).sum(axis=1) <= COLLINEAR_SHARE * centred
 
-    def _shared_designs(self) -> Sequence[list[int]]:
-        """The fits that have the same P."""
-        designs: dict[object, list[int]] = {}
-        for index, fit in enumerate(self.model.fits.values()):
-            designs.setdefault(fit.mixed or fit.rank, []).append(index)
-        return list(designs.values())
+    @cached_property
+    def designs(self) -> Ints:
+        """A number for each fit, the same for those that have the same P."""
+        numbers: dict[object, int] = {}
+        return np.array(
+            [numbers.setdefault(fit.mixed or fit.rank, len(numbers)) for fit in self.model.fits.values()]
+        )
 
-    def _project(
-        self, variants: Ints, rows: csr_array, weights: Floats | None
-    ) -> Iterator[tuple[list[int], Floats]]:
-        fits, plain = list(self.model.fits.values()), None
-        for indices in self._shared_designs():
-            fit = fits[indices[0]]
+    def _project(self, rows: csr_array, along_design: Floats) -> Floats:
+        fits, plain = dict(zip(self.designs, self.model.fits.values(), strict=True)), None
+        projected = np.empty((len(fits), rows.shape[0], rows.shape[0]))
+        for target, fit in zip(projected, fits.values(), strict=True):
             if fit.mixed:
                 gram, along = fit.mixed.precision.gram(rows), rows @ fit.mixed.basis
             else:
                 gram = plain = _gram(rows) if plain is None else plain
-                along = self.along_design[variants, : fit.rank]
-                along = along if weights is None else (weights @ along)[None]
-            yield indices, gram - along @ along.T
+                along = along_design[:, : fit.rank]
+            np.subtract(gram, np.dot(along, along.T.copy(), out=target), out=target)
+        return projected
 
-    def covariances(self, variants: Ints) -> Iterator[tuple[list[int], Floats]]:
-        """G P G' for each P, with the fits that have it."""
-        return self._project(variants, self.dosages[variants], None)
+    def covariances(self, variants: Ints, weights: Floats) -> Floats:
+        """(designs, variants, variants): W G P G' W."""
+        rows = self.dosages[variants]
+        rows.data *= np.repeat(weights, np.diff(rows.indptr))
+        return self._project(rows, self.along_design[variants] * weights[:, None])
 
-    def burden_variances(self, variants: Ints, weights: Floats) -> Iterator[tuple[list[int], Floats]]:
-        """Likewise for the one row w'G, without the covariances of the variants."""
-        return self._project(variants, csr_array((weights @ self.dosages[variants])[None]), weights)
+    def burden_variances(self, variants: Ints, weights: Floats) -> Floats:
+        """The sum of each of those matrices, without forming them."""
+        burden = csr_array((weights @ self.dosages[variants])[None])
+        return self._project(burden, (weights @ self.along_design[variants])[None])[:, 0, 0]

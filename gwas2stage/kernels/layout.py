@@ -1,8 +1,10 @@
 """The shapes that the compiled kernels and their callers agree on."""
 
+import math
+
 import numpy as np
 
-from gwas2stage.arrays import Bytes, Ints
+from gwas2stage.arrays import Bools, Bytes, Ints
 
 STRIDE_BYTES = 128  # Kernels read rows in steps of this size, so up to this much past a row's end.
 STRIDE_SAMPLES = 4 * STRIDE_BYTES
@@ -19,7 +21,7 @@ TWO_COPIES, MISSING, ONE_COPY, NO_COPY = range(4)
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """An array that starts on a cache line, and may be read one line past its end."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 128, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)
@@ -31,6 +33,8 @@ def padded(count: int, multiple: int) -> int:
 
 def filled(values: np.ndarray, multiple: int) -> np.ndarray:
     """With the last value repeated, up to a multiple in length."""
+    if not len(values) % multiple:
+        return values
     return np.append(values, np.repeat(values[-1:], -len(values) % multiple))
 
 
@@ -60,7 +64,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.addresses)
 
-    def take(self, variants: Ints) -> "Rows":
+    def take(self, variants: Ints | Bools) -> "Rows":
         return Rows(self.addresses[variants], self._owners)
 
     def after(self, byte: int) -> "Rows":

@@ -40,7 +40,7 @@ def _shuffle(e: Emitter, table: Value, keys: Value) -> Value:
 
 
 def _pair_keys(e: Emitter, words: Value) -> list[Value]:
-    """For the four pairs of samples in each 16-bit lane, what `_pair_sum` needs to know of them."""
+    """For the four pairs of samples in each 16-bit lane, what `_pair_sums` needs to know of them."""
     if not _can_shuffle():
         return [e.lshr(words, like(words, 4 * pair)) for pair in range(4)]
     pairs = [(_CALL_OF_CODE[nibble & 3], _CALL_OF_CODE[nibble >> 2]) for nibble in range(16)]
@@ -54,16 +54,18 @@ def _pair_keys(e: Emitter, words: Value) -> list[Value]:
     return [e.or_(e.bitcast(key, _SHORTS), like(words, 0x0100)) for key in doubled]
 
 
-def _pair_sum(e: Emitter, tables: Value, offset: int, keys: Value) -> Value:
+def _pair_sums(e: Emitter, tables: Value, offset: int, keys: list[Value]) -> list[Value]:
+    """What one pair of samples adds to one column, for each vector of keys."""
     if _can_shuffle():
         table = e.lanes([*range(8)] * 2, e.read(_TABLE, tables, offset))
-        return e.bitcast(_shuffle(e, table, keys), _SHORTS)
-    terms = []
-    for sample in (0, 1):
-        low, high = (e.and_(e.lshr(keys, like(keys, 2 * sample + bit)), like(keys, 1)) for bit in (0, 1))
+        return [e.bitcast(_shuffle(e, table, key), _SHORTS) for key in keys]
+
+    def term(key: Value, sample: int) -> Value:
+        low, high = (e.and_(e.lshr(key, like(key, 2 * sample + bit)), like(key, 1)) for bit in (0, 1))
         weight = e.spread(e.read(I16, tables, offset + 2 * sample), LANES)
-        terms.append(e.mul(e.sub(e.sub(like(keys, 1), low), high), weight))
-    return e.add(*terms)
+        return e.mul(e.sub(e.sub(like(key, 1), low), high), weight)
+
+    return [e.add(term(key, 0), term(key, 1)) for key in keys]
 
 
 @emitted
@@ -93,18 +95,24 @@ def _write_tables(e: Emitter, first_weights: Value, second_weights: Value, table
     e.write(e.add(*terms), tables)
 
 
+def _pinned(e: Emitter, total: Value) -> Value:
+    """Empty assembly keeps the sums in their order. LLVM would otherwise spill them to memory."""
+    return e.asm(ir.FunctionType(_SHORTS, [_SHORTS]), "", "=x,0", [total], True) if _can_shuffle() else total
+
+
 @emitted
-def _add_group(e: Emitter, tables: Value, keys: Value, totals: Value) -> None:
+def _add_group(e: Emitter, tables: Value, all_keys: Value, totals: Value) -> None:
     cells = list(product(range(TILE_COLUMNS), range(TILE_VECTORS)))
     sums = dict.fromkeys(cells, _SHORTS([-_BIAS, 0] * (LANES // 2)))
-    for pair, (column, vector) in product(range(GROUP_SAMPLES // 2), cells):
-        key = e.read(_SHORTS, keys, (pair * TILE_VECTORS + vector) * _VECTOR_BYTES)
-        total = e.add(
-            sums[column, vector], _pair_sum(e, tables, (pair * TILE_COLUMNS + column) * _TABLE_BYTES, key)
-        )
-        if _can_shuffle():  # Empty assembly pins the order of the sums, which LLVM would spill to memory.
-            total = e.asm(ir.FunctionType(_SHORTS, [_SHORTS]), "", "=x,0", [total], True)
-        sums[column, vector] = total
+    for pair in range(GROUP_SAMPLES // 2):
+        keys = [
+            e.read(_SHORTS, all_keys, (pair * TILE_VECTORS + v) * _VECTOR_BYTES) for v in range(TILE_VECTORS)
+        ]
+        for column in range(TILE_COLUMNS):
+            for vector, term in enumerate(
+                _pair_sums(e, tables, (pair * TILE_COLUMNS + column) * _TABLE_BYTES, keys)
+            ):
+                sums[column, vector] = _pinned(e, e.add(sums[column, vector], term))
     for cell, total in enumerate(sums.values()):
         both = e.bitcast(total, _INTS)
         e.increase(both, totals, 2 * cell * _VECTOR_BYTES)

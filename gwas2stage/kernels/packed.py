@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -43,6 +42,8 @@ def _differing(moments: Moments, major: Ints) -> Floats:
 def _dense_product(rows: Rows, weights: Ints) -> Ints:
     addresses = filled(rows.addresses, layout.TILE_VARIANTS)
     out = np.empty((len(addresses), weights.shape[1]), np.int32)
+    if not len(rows):
+        return out
     pairs = layout.STRIDE_SAMPLES // 2
     keys = aligned_zeros((pairs, layout.TILE_VECTORS, layout.LANES), np.int16)
     for first in range(0, weights.shape[1], layout.TABLE_COLUMNS):
@@ -93,73 +94,46 @@ class _Panel:
             return self._levels[level]
 
 
-def _integer_sums(panel: _Panel, limbs: Limbs, rows: Rows, moments: Moments) -> tuple[Ints, Ints | None]:
-    """(variants, limbs): the weights summed against the observed calls, and over the missing ones."""
-    count = len(limbs.columns)
+def _add_products(panel: _Panel, limbs: Limbs, rows: Rows, moments: Moments, sums: Floats) -> None:
+    """Add to sums[0] the limbs' products with the observed calls, and to sums[1] those with the missing."""
     major = np.where(moments.total > moments.observed, 2, 0)
     is_sparse = _differing(moments, major) - moments.missing <= _SPARSE_SHARE * moments.samples
-    sums = np.empty((len(rows), count), np.int64)
-    if (dense := np.flatnonzero(~is_sparse)).size:
-        products = _dense_product(rows.take(dense), limbs.weights)[:, :count]
-        sums[dense if is_sparse.any() else slice(None)] = products + limbs.weight_totals
-    listed = np.flatnonzero(is_sparse | (moments.missing > 0))
-    if not listed.size:
-        return sums, None
-    baselines = np.where(is_sparse, np.where(major == 2, TWO_COPIES, NO_COPY), MISSING)[listed]
+    is_listed = is_sparse | (moments.missing > 0)
+    baselines = np.where(is_sparse, np.where(major == 2, TWO_COPIES, NO_COPY), MISSING)
+    dense, listed = _dense_product(rows.take(~is_sparse), limbs.weights), rows.take(is_listed)
     by_code = aligned_zeros((len(listed), 4, padded(limbs.weights.shape[1], 8)), np.int32)
     entries = np.empty(moments.samples, np.int32)
-    bits.sparse_sums(rows.addresses[listed], panel.mask, baselines, limbs.weights, entries, by_code)
-    if is_sparse.any():
-        two, missing, one, none = np.moveaxis(by_code[baselines != MISSING, :, :count].astype(np.int64), 1, 0)
-        rest = limbs.weight_totals - missing - one - none
-        sums[is_sparse] = one + 2 * np.where(major[is_sparse, None] == 2, rest, two)
-    if not moments.missing.any():
-        return sums, None
-    at_missing = np.zeros_like(sums)
-    at_missing[listed] = by_code[:, MISSING, :count]
-    sums -= at_missing * ~is_sparse[:, None]  # The dense product counted a missing call as one copy.
-    return sums, at_missing
-
-
-def _add_limbs(sums: Ints, limbs: Limbs, columns: Floats) -> Floats:
-    for limb, column, scale in zip(sums.T, limbs.columns, limbs.scales, strict=True):
-        columns[column] += limb * scale
-    return columns
+    bits.sparse_sums(listed.addresses, panel.mask, baselines[is_listed], limbs.weights, entries, by_code)
+    places = np.array(
+        [baselines, np.cumsum(~is_sparse) - 1, np.where(is_listed, np.cumsum(is_listed) - 1, -1)]
+    )
+    bits.add_limbs(places, dense, by_code, limbs.weight_totals, limbs.columns, limbs.scales, sums)
 
 
 class _Reading:
     def __init__(self, panel: _Panel, rows: Rows) -> None:
         self._panel, self._rows, self._level = panel, rows, panel.first_level
         self.moments = _count(rows, panel.mask, panel.samples)
-        columns = len(panel.limbs(self._level).totals)
-        self._products = Products(np.zeros((columns, len(rows))), None, np.zeros(columns), np.zeros(columns))
+        kinds = 2 if self.moments.missing.any() else 1
+        self._sums = np.zeros((kinds, len(panel.limbs(self._level).totals), len(rows)))
         self._add_level()
 
     def _add_level(self) -> None:
-        limbs, before = self._panel.limbs(self._level), self._products
-        weighted, at_missing = before.weighted, before.at_missing
+        limbs = self._panel.limbs(self._level)
         if len(limbs.columns):
-            sums, missing_sums = _integer_sums(self._panel, limbs, self._rows, self.moments)
-            _add_limbs(sums, limbs, weighted)
-            if missing_sums is not None:
-                at_missing = _add_limbs(
-                    missing_sums, limbs, np.zeros_like(weighted) if at_missing is None else at_missing
-                )
-        self._products = Products(weighted, at_missing, limbs.totals, limbs.steps)
+            _add_products(self._panel, limbs, self._rows, self.moments, self._sums)
 
     def products(self) -> Products:
-        return self._products
+        limbs, at_missing = self._panel.limbs(self._level), self._sums[1] if len(self._sums) > 1 else None
+        return Products(self._sums[0], at_missing, limbs.totals, limbs.steps)
 
     def refine(self, variants: Ints) -> Products | None:
         if self._level + 1 == len(LEVELS):
             return None
-        before = self._products
-        at_missing = None if before.at_missing is None else before.at_missing[:, variants]
-        self._products = replace(before, weighted=before.weighted[:, variants], at_missing=at_missing)
         self._rows, self.moments = self._rows.take(variants), self.moments.take(variants)
-        self._level += 1
+        self._sums, self._level = self._sums.take(variants, axis=2), self._level + 1
         self._add_level()
-        return self._products
+        return self.products()
 
 
 class Panels:

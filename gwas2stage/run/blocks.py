@@ -23,6 +23,7 @@ HAPLOID_HETEROZYGOTES = "heterozygous haploid calls"
 DIPLOID_SITES = "haploid sites that look diploid"
 _SMALL_CALLS = 3e7  # Fewer are done before the packed kernel could be loaded.
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 2**22, 2**26
+_MANY_TRAIT_VARIANTS = 4096
 _PACKED_VARIANTS, _DOSAGE_VARIANTS = 512, 64  # Enough to repay a pass over the weights.
 
 
@@ -64,9 +65,10 @@ class Blocks:
         least = _DOSAGE_VARIANTS if kernel is dosage else _PACKED_VARIANTS
         if any(fit.mixed for model in study.models for fit in model.fits.values()):
             least = _PACKED_VARIANTS
-        # Each variant also has about 40 numbers for each trait, which should stay in the cache too.
+        # Each trait costs a block some hundred NumPy calls, and a variant about 40 numbers to keep in cache.
         cached = _BLOCK_BYTES / max(row_bytes, 8 * 40)
-        self.size = max(int(min(max(cached, least), _MOST_BLOCK_BYTES / row_bytes)) // 16 * 16, 16)
+        shared = 0 if kernel is dosage else min(least * len(study.models) / 2, _MANY_TRAIT_VARIANTS)
+        self.size = max(int(min(max(cached, least, shared), _MOST_BLOCK_BYTES / row_bytes)) // 16 * 16, 16)
         self.bytes = int(self.size * row_bytes)
 
     def models(self, on_x: bool = False) -> list[NullModel]:

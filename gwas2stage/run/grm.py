@@ -104,7 +104,7 @@ def grm(**keywords: Any) -> Path:
     genotypes, threads = GenotypeOptions.among(keywords), common.threads or allowed_cpus()
     files, left_out = GrmFiles(options.out, options.sparse), expand(options.not_chr)
     files.check_replaceable(common.overwrite)
-    with messages(common.quiet), thread_limit(threads), open_genotypes(genotypes, threads) as source:
+    with messages(common.quiet), thread_limit(threads, threads), open_genotypes(genotypes, threads) as source:
         samples = np.flatnonzero(select_samples(source.samples, SampleOptions.among(keywords)))
         refuse_duplicates(ids := source.samples.take(samples))
         _check_disk(files, len(samples))

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Protocol
 
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from gwas2stage.errors import InputError
 from gwas2stage.progress import Progress
@@ -121,7 +120,7 @@ def run_job(
 ) -> None:
     output = _Output(job, workspace, state, tallies, part_per_chunk)
     chunks = job.chunks(state.done) if state.done < job.size or not state.parts else iter(())
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
             computed, chunk = None, next(chunks, None)
             while computed or chunk:

@@ -45,14 +45,6 @@ class _TraitSets:
             (4, fits, sets), np.nan
         )
 
-    def set_burden(
-        self, fits: list[int], index: int, scores: Floats, variance: float, dispersions: Floats
-    ) -> None:
-        self.burden_beta[fits, index], self.burden_error[fits, index] = (
-            scores / variance,
-            np.sqrt(dispersions / variance),
-        )
-
 
 class _Tester:
     """The sets of one trait among some variants. Nested sets take their covariances from the outer one."""
@@ -64,45 +56,35 @@ class _Tester:
             [fit.outcome_squares / fit.residual_df for fit in found.model.fits.values()]
         )
         self._outer: Ints = np.empty(0, np.int64)
-        self._covariances: list[tuple[list[int], Floats]] = []
+        self._covariances: Floats = np.empty(0)
 
-    def _covariances_of(self, rows: Ints) -> list[tuple[list[int], Floats]]:
+    def _covariances_of(self, rows: Ints) -> Floats:
         places = np.searchsorted(self._outer, rows)
         if places[-1] == len(self._outer) or (self._outer[places] != rows).any():
-            self._outer, self._covariances = rows, []
-            scale = self._weights[rows]
-            for fits, covariance in self._found.covariances(rows):
-                covariance *= scale
-                covariance *= scale[:, None]
-                self._covariances.append((fits, covariance))
+            del self._covariances
+            self._outer, self._covariances = rows, self._found.covariances(rows, self._weights[rows])
             return self._covariances
         span = slice(places[0], places[-1] + 1)
-        cells = (span, span) if span.stop - span.start == len(rows) else np.ix_(places, places)
-        return [(fits, covariance[cells]) for fits, covariance in self._covariances]
+        if span.stop - span.start == len(rows):
+            return self._covariances[:, span, span]
+        return self._covariances[:, places[:, None], places]
 
     def test(self, index: int, rows: Ints) -> None:
-        results, scores = self._results, self._scores[:, rows]
+        results, scores, designs = self._results, self._scores[:, rows], self._found.designs
         if len(rows) > MAX_SKAT_VARIANTS:
             results.status[:, index] = _TOO_MANY_VARIANTS
-            for fits, variance in self._found.burden_variances(rows, self._weights[rows]):
-                results.set_burden(
-                    fits, index, scores[fits].sum(axis=1), variance.item(), self._dispersions[fits]
-                )
-            return
-        for fits, covariance in self._covariances_of(rows):
-            dispersions = self._dispersions[fits]
+            variances = self._found.burden_variances(rows, self._weights[rows])[designs]
+        else:
             try:
-                tests = set_tests(scores[fits], covariance, dispersions)
+                tests = set_tests(scores, self._covariances_of(rows), designs, self._dispersions)
             except np.linalg.LinAlgError:
-                results.status[fits, index] = _NOT_CONVERGED
-                continue
-            results.skat_q[fits, index], results.skat_strength[fits, index] = (
-                tests.skat_q,
-                tests.skat_neg_log10_p,
-            )
-            results.set_burden(fits, index, tests.burden_score, tests.burden_variance, dispersions)
-            if np.isnan(tests.burden_variance):
-                results.status[fits, index] = _BURDEN_COLLINEAR
+                results.status[:, index] = _NOT_CONVERGED
+                return
+            variances = tests.burden_variances
+            results.skat_q[:, index], results.skat_strength[:, index] = tests.skat_q, tests.skat_neg_log10_p
+            results.status[:, index] = np.isnan(variances) * _BURDEN_COLLINEAR
+        results.burden_beta[:, index] = scores.sum(axis=1) / variances
+        results.burden_error[:, index] = np.sqrt(self._dispersions / variances)
 
 
 class SetChunk:

@@ -103,8 +103,9 @@ def _each_trait(
             raise InputError(f"trait {trait!r}{context}: {error}") from None
 
     if cohort.relatedness or cohort.random_effects:  # One fit at a time: it is large, and BLAS has the cores.
-        return [named(trait) for trait in cohort.traits]
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+        with threadpool_limits(threads):
+            return [named(trait) for trait in cohort.traits]
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(named, cohort.traits))
 
 

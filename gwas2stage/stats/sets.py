@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gwas2stage.arrays import Floats
-from gwas2stage.stats.mixture import neg_log10_tail
+from gwas2stage.arrays import Floats, Ints
+from gwas2stage.stats.mixture import neg_log10_tails
 
 _CANCELLED_SHARE = 1e-8
 
@@ -21,18 +21,18 @@ class SetTests:
 
     skat_q: Floats
     skat_neg_log10_p: Floats
-    burden_score: Floats
-    burden_variance: float  # NaN where the design explains the burden.
+    burden_variances: Floats  # NaN where the design explains the burden.
 
 
-def set_tests(scores: Floats, covariance: Floats, dispersions: Floats) -> SetTests:
-    """For weighted variants, and outcomes that share one P and so one set of eigenvalues.
+def set_tests(scores: Floats, covariances: Floats, designs: Ints, dispersions: Floats) -> SetTests:
+    """For weighted variants. Outcomes of one design share a covariance matrix, and so its eigenvalues.
 
-    scores: (outcomes, variants).  dispersions: each outcome's r'Pr / (n - p).
+    scores: (outcomes, variants).  covariances: (designs, variants, variants).
+    dispersions: each outcome's r'Pr / (n - p).
     """
-    squares = np.square(scores).sum(axis=1) / dispersions
-    burden_variance = covariance.sum()
-    if burden_variance <= _CANCELLED_SHARE * covariance.trace():
-        burden_variance = np.nan
-    tail = neg_log10_tail(np.linalg.eigvalsh(covariance), squares)
-    return SetTests(squares / dispersions, tail, scores.sum(axis=1), burden_variance)
+    squares = np.vecdot(scores, scores) / dispersions
+    # NumPy releases the GIL only for over 500 eigenvalues at a time, which a stack reaches sooner.
+    eigenvalues = np.linalg.eigvalsh(covariances)
+    burden = covariances.sum(axis=(1, 2))
+    burden[burden <= _CANCELLED_SHARE * eigenvalues.sum(axis=1)] = np.nan
+    return SetTests(squares / dispersions, neg_log10_tails(eigenvalues[designs], squares), burden[designs])
