@@ -8,12 +8,18 @@ from scipy import stats
 from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
 from gwas2stage.stats.mixture import neg_log10_tails
 from gwas2stage.stats.tails import neg_log10_p
+from gwas2stage.stats.tridiagonal import tridiagonal
 
 mpmath.mp.dps = 40
 
 
 def neg_log10_tail(weights, points):
-    return neg_log10_tails(np.tile(weights, (len(points), 1)), points)
+    """For a matrix with these eigenvalues: a full one, unless that would be slow."""
+    reduced = np.array([weights, np.zeros(len(weights))])
+    if len(weights) < 600:
+        rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(len(weights), len(weights))))[0]
+        reduced = tridiagonal(rotation * weights @ rotation.T)
+    return neg_log10_tails(np.tile(reduced, (len(points), 1, 1)), points)
 
 
 def exact_tail(t, df):
@@ -68,7 +74,9 @@ def test_paired_weights_give_a_sum_of_exponentials(seed):
     np.testing.assert_allclose(neg_log10_tail(np.repeat(weights, 2), points), exact, rtol=0, atol=1e-7)
 
 
-@pytest.mark.parametrize("weights", [[1.0], [1, 1e-9], [1] + [1e-3] * 3000, [1] + [0.03] * 500, [1] * 40])
+@pytest.mark.parametrize(
+    "weights", [[1.0], [1, 1e-9], [1] + [0] * 300, [1] + [1e-3] * 3000, [1] + [0.03] * 500, [1] * 40]
+)
 def test_mixture_tail_is_a_falling_probability(weights):
     points = np.append(0, np.sum(weights) * np.geomspace(1e-9, 1e4, 1500))
     strengths = neg_log10_tail(np.array(weights, float), points)

@@ -87,7 +87,8 @@ class BedSource(Source):
     def read(self, locators: Ints) -> PackedBlock:
         offsets = _HEADER_BYTES + locators * self._width
         size = len(locators) * self._width
-        memory = np.empty(size + _PAGE_BYTES, np.uint8)
+        # Arrow's pool reuses a block's pages, where malloc may hand them back to the system each time.
+        memory = np.frombuffer(pa.allocate_buffer(size + _PAGE_BYTES), np.uint8)
         # AMD Zen 3 copies six times slower when the target is just past the source, modulo a page.
         start = (int(offsets[0]) + _PAGE_BYTES // 2 - memory.ctypes.data) % _PAGE_BYTES if size else 0
         rows = memory[start : start + size].reshape(len(locators), self._width)

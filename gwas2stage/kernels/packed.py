@@ -22,7 +22,7 @@ from gwas2stage.kernels.layout import (
 )
 
 BLOCK_BYTES_PER_CALL = 0.25
-_SPARSE_SHARE = 0.03  # Up to this share of carriers, listing them beats the dense product.
+_SPARSE_SHARE = 0.02  # Up to this share of carriers, listing them beats the dense product.
 _GATHERED_SHARE = 0.7  # Below this share of the file's samples, it pays to gather them first.
 
 

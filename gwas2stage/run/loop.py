@@ -96,11 +96,12 @@ class _Output:
             self._writers[group].close()
         return 0
 
-    def checkpoint(self) -> None:
-        if self._writers and self._written == self._part_end:
+    def close_part(self) -> bool:
+        """Enter the part in the state, if it is complete."""
+        if complete := bool(self._writers) and self._written == self._part_end:
             self._state.parts |= {writer.path.name: writer.path.stat().st_size for writer in self._writers}
             self._state.done, self._state.counts, self._writers = self._written, dict(self._counts), []
-            self._workspace.save(self._state)
+        return complete
 
     def abandon(self, error: BaseException) -> None:
         for writer in self._writers:
@@ -122,12 +123,14 @@ def run_job(
     chunks = job.chunks(state.done) if state.done < job.size or not state.parts else iter(())
     with ThreadPoolExecutor(threads) as pool:
         try:
-            computed, chunk = None, next(chunks, None)
+            computed, chunk, unsaved = None, next(chunks, None), False
             while computed or chunk:
                 # The long tasks go first, so that the threads finish together.
                 tasks = [*(output.tasks(computed) if computed else ()), *(chunk.tasks() if chunk else ())]
                 futures = [pool.submit(task) for task in tasks]
                 del tasks
+                if unsaved:  # Only now, because a rename can wait long for a busy disk.
+                    workspace.save(state)
                 computed = chunk
                 if threads > 1:  # Reading the next records meanwhile takes a second core.
                     chunk = next(chunks, None)
@@ -135,7 +138,7 @@ def run_job(
                     progress.advance(future.result())
                 if threads == 1:
                     chunk = next(chunks, None)
-                output.checkpoint()
+                unsaved = output.close_part()
         except BaseException as error:
             pool.shutdown(cancel_futures=True)
             output.abandon(error)

@@ -19,9 +19,9 @@ from gwas2stage.run.set_reader import Qualifying, SetReader
 from gwas2stage.stats.sets import set_tests, variant_weights
 from gwas2stage.stats.tails import neg_log10_p, p_value
 
-MAX_SKAT_VARIANTS = 5000  # Their covariance matrix takes 200 MB, and its eigenvalues half a minute.
-STATUSES = ("ok", "burden_collinear", "too_many_variants", "too_many_carriers", "not_converged")
-_OK, _BURDEN_COLLINEAR, _TOO_MANY_VARIANTS, _TOO_MANY_CARRIERS, _NOT_CONVERGED = range(len(STATUSES))
+MAX_SKAT_VARIANTS = 5000  # Their covariance matrix takes 200 MB, and seconds to reduce.
+STATUSES = ("ok", "burden_collinear", "too_many_variants", "too_many_carriers")
+_OK, _BURDEN_COLLINEAR, _TOO_MANY_VARIANTS, _TOO_MANY_CARRIERS = range(len(STATUSES))
 _TASK_VARIANTS = 1024
 
 
@@ -75,11 +75,7 @@ class _Tester:
             results.status[:, index] = _TOO_MANY_VARIANTS
             variances = self._found.burden_variances(rows, self._weights[rows])[designs]
         else:
-            try:
-                tests = set_tests(scores, self._covariances_of(rows), designs, self._dispersions)
-            except np.linalg.LinAlgError:
-                results.status[:, index] = _NOT_CONVERGED
-                return
+            tests = set_tests(scores, self._covariances_of(rows), designs, self._dispersions)
             variances = tests.burden_variances
             results.skat_q[:, index], results.skat_strength[:, index] = tests.skat_q, tests.skat_neg_log10_p
             results.status[:, index] = np.isnan(variances) * _BURDEN_COLLINEAR

@@ -1,9 +1,11 @@
-"""The tail of a weighted sum of independent chi-squared(1) variables.
+"""The tail of a sum of independent chi-squared(1) variables, weighted by the eigenvalues of a matrix T.
 
-With f(s) = -1/2 sum log(1 - 2 s weight) - s q - log |s|, either tail is an integral of exp(f) along a path
-that crosses the real axis at f's minimum: right of zero for the upper tail, and left of it for the lower.
-On a hyperbola the integrand is smooth and falls fast, so the trapezoid rule converges geometrically, and
-the error is relative however small the tail is.
+With f(s) = -1/2 log det(I - 2 s T) - s q - log |s|, either tail is an integral of exp(f) along a path that
+crosses the real axis at f's minimum: right of zero for the upper tail, and left of it for the lower. On a
+hyperbola the integrand is smooth and falls fast, so the trapezoid rule converges geometrically, and the
+error is relative however small the tail is. T is tridiagonal, so its determinant needs no eigenvalues.
+
+In the kernels, `matrix` is T's diagonal, whose largest entry is 1, above the squares of the entries beside it.
 """
 
 import math
@@ -16,58 +18,86 @@ from gwas2stage.stats.tails import LN10
 
 _STEP, _MOST_NODES, _NEGLIGIBLE = 0.1, 400, 1e-13
 _NODES = 32  # At a time, side by side in the vector registers.
-_X, _Y, _REAL, _IMAGINARY, _LOG_SCALE, _TURNS = range(6)
+_X, _Y, _W_REAL, _W_IMAGINARY, _REAL, _IMAGINARY, _LAST_REAL, _LAST_IMAGINARY, _LOG_SCALE, _TURNS = range(10)
 _BEND = 1 / math.tan(math.pi / 3)
-_NULL_WEIGHT = 1e-13  # Of the largest eigenvalue: rounding, where a matrix lacks full rank.
+_LEAST_POINT = 1e-14  # Below it, rounding in the eigenvalues that should be zero would show.
 
 
 @inline
-def _saddle(weights: Floats, q: float, upper: bool) -> float:
-    low, high = (0.0, 0.5) if upper else (-(len(weights) / 2 + 1) / q, -1 / q)
-    middle = (low + high) / 2
-    for _ in range(100):
-        slope = -q - 1 / middle
-        for weight in weights:
-            slope += weight / (1 - 2 * middle * weight)
-        low, high = (low, middle) if slope > 0 else (middle, high)
-        middle = (low + high) / 2
-        if high - low < 1e-3 * min(abs(middle), 0.5 - middle):
+def _on_real_axis(matrix: Floats, s: float) -> tuple[float, float, float]:
+    """log det(I - 2 s T), from its pivots, and its two derivatives. NaN past a zero of the determinant."""
+    inverse, first, second = 0.0, 0.0, 0.0  # 1 over the last pivot, and its derivatives over it
+    product, logarithm, slope, curvature = 1.0, 0.0, 0.0, 0.0
+    for place in range(matrix.shape[1]):
+        coupling = 4 * matrix[1, place] * inverse
+        pivot = 1 - 2 * s * matrix[0, place] - s * s * coupling
+        if not pivot > 0:
+            return math.nan, math.nan, math.nan
+        inverse = 1 / pivot
+        second = coupling * (4 * s * first - 2 + s * s * (second - 2 * first * first)) * inverse
+        first = (coupling * s * (s * first - 2) - 2 * matrix[0, place]) * inverse
+        product, slope, curvature = product * pivot, slope + first, curvature + second - first * first
+        if not 1e-100 < product < 1e100:
+            product, logarithm = 1.0, logarithm + math.log(product)
+    return logarithm + math.log(product), slope, curvature
+
+
+@inline
+def _saddle(matrix: Floats, q: float, upper: bool) -> tuple[float, float, float]:
+    """Near f's minimum, by Newton's method inside a bracket: the point, its log determinant, and f''."""
+    low, high = (0.0, 0.5) if upper else (-(matrix.shape[1] / 2 + 1) / q, -1 / q)
+    s, log_determinant, curvature = (low + high) / 2 if upper else high, 0.0, 0.0
+    for _ in range(200):
+        log_determinant, first, second = _on_real_axis(matrix, s)
+        slope, curvature = -first / 2 - q - 1 / s, -second / 2 + 1 / (s * s)
+        if slope * slope < 1e-3 * curvature:
             break
-    return middle
+        low, high = (low, s) if slope > 0 or (upper and math.isnan(slope)) else (s, high)
+        s -= slope / curvature
+        if not low < s < high:
+            s = (low + high) / 2
+    return s, log_determinant, curvature
 
 
 @inline
-def _products(rates: Floats, nodes: Floats) -> None:
-    """At each node z, the product of 1 - z rate. Its logarithm needs a count of its turns around zero."""
+def _determinants(matrix: Floats, nodes: Floats) -> None:
+    """det(w I - T) at each node, by its recurrence. Its logarithm needs a count of its turns around zero."""
     for node in range(_NODES):
-        nodes[_REAL, node], nodes[_IMAGINARY, node], nodes[_LOG_SCALE, node], nodes[_TURNS, node] = 1, 0, 0, 0
-    for place in range(len(rates)):
-        rate = rates[place]
+        nodes[_REAL, node] = 1
+        for row in range(_IMAGINARY, _TURNS + 1):
+            nodes[row, node] = 0
+    for place in range(matrix.shape[1]):
+        diagonal, beside = matrix[0, place], matrix[1, place]
         for node in range(_NODES):
             real, imaginary = nodes[_REAL, node], nodes[_IMAGINARY, node]
-            left, down = 1 - nodes[_X, node] * rate, nodes[_Y, node] * rate
-            turned = imaginary * left - real * down
-            nodes[_REAL, node], nodes[_IMAGINARY, node] = real * left + imaginary * down, turned
+            across, down = nodes[_W_REAL, node] - diagonal, nodes[_W_IMAGINARY, node]
+            turned = imaginary * across + real * down - beside * nodes[_LAST_IMAGINARY, node]
+            nodes[_REAL, node] = real * across - imaginary * down - beside * nodes[_LAST_REAL, node]
+            nodes[_IMAGINARY, node] = turned
+            nodes[_LAST_REAL, node], nodes[_LAST_IMAGINARY, node] = real, imaginary
             nodes[_TURNS, node] += 1.0 if (imaginary < 0) & (turned >= 0) else 0.0
-        if place % 8 == 7:
+        if place % 4 == 3:
             for node in range(_NODES):
                 size = abs(nodes[_REAL, node]) + abs(nodes[_IMAGINARY, node])
-                if not 1e-100 < size < 1e100:
-                    nodes[_REAL, node] /= size
-                    nodes[_IMAGINARY, node] /= size
+                if not 1e-150 < size < 1e150:
+                    for row in range(_REAL, _LOG_SCALE):
+                        nodes[row, node] /= size
                     nodes[_LOG_SCALE, node] += math.log(size)
 
 
 @inline
-def _path_sum(rates: Floats, q: float, saddle: float, width: float, nodes: Floats) -> float:
+def _path_sum(
+    matrix: Floats, q: float, saddle: float, at_saddle: float, width: float, nodes: Floats
+) -> float:
     """The trapezoid sum along the hyperbola, relative to the integrand at the saddle."""
-    total = 0.5
+    total, order = 0.5, matrix.shape[1]
     for first in range(1, _MOST_NODES, _NODES):
         for node in range(_NODES):
             growth = math.exp((first + node) * _STEP)
-            nodes[_X, node] = width * _BEND * ((growth + 1 / growth) / 2 - 1)
-            nodes[_Y, node] = width * (growth - 1 / growth) / 2
-        _products(rates, nodes)
+            x, y = width * _BEND * ((growth + 1 / growth) / 2 - 1), width * (growth - 1 / growth) / 2
+            nodes[_X, node], nodes[_Y, node], square = x, y, 2 * ((saddle + x) ** 2 + y * y)
+            nodes[_W_REAL, node], nodes[_W_IMAGINARY, node] = (saddle + x) / square, -y / square  # 1 / 2s
+        _determinants(matrix, nodes)
         for node in range(_NODES):
             x, y, real, imaginary = (
                 nodes[_X, node],
@@ -75,44 +105,36 @@ def _path_sum(rates: Floats, q: float, saddle: float, width: float, nodes: Float
                 nodes[_REAL, node],
                 nodes[_IMAGINARY, node],
             )
-            log_size = nodes[_LOG_SCALE, node] + math.log(math.hypot(real, imaginary))
-            angle = math.atan2(imaginary, real) - 2 * math.pi * nodes[_TURNS, node]
-            pole_x, pole_y = 1 + x / saddle, y / saddle
-            size = math.exp(-log_size / 2 - x * q) / math.hypot(pole_x, pole_y)
-            phase = -angle / 2 - y * q - math.atan2(pole_y, pole_x)
-            cosh, sinh = x / (width * _BEND) + 1, y / width
+            radius, bearing = math.hypot(saddle + x, y), math.atan2(y, saddle + x)
+            log_size = (
+                nodes[_LOG_SCALE, node] + math.log(math.hypot(real, imaginary)) + order * math.log(2 * radius)
+            )
+            angle = math.atan2(imaginary, real) - 2 * math.pi * nodes[_TURNS, node] + order * bearing
+            size = math.exp((at_saddle - log_size) / 2 - x * q) * saddle / radius
+            phase, cosh, sinh = -angle / 2 - y * q - bearing, x / (width * _BEND) + 1, y / width
             total += size * (cosh * math.cos(phase) + _BEND * sinh * math.sin(phase))
-            if size * cosh < _NEGLIGIBLE:
+            if abs(size) * cosh < _NEGLIGIBLE:
                 return total
     return total
 
 
-@kernel("float64[:, ::1], float64[::1], float64[::1], float64[:, ::1], float64[::1]")
-def _log_tails(all_weights: Floats, points: Floats, rates: Floats, nodes: Floats, out: Floats) -> None:
-    """For rows of weights whose largest is 1. `rates` and `nodes` are scratch."""
+@kernel("float64[:, :, ::1], float64[::1], float64[:, ::1], float64[::1]")
+def _log_tails(matrices: Floats, points: Floats, nodes: Floats, out: Floats) -> None:
     for index in range(len(points)):
-        q, weights, mean = points[index], all_weights[index], 0.0
-        for weight in weights:
-            mean += weight
-        upper = q >= mean
-        saddle = _saddle(weights, q, upper)
-        peak, curvature = -saddle * q, 1 / saddle**2
-        for place in range(len(weights)):
-            left = 1 - 2 * saddle * weights[place]
-            rates[place] = 2 * weights[place] / left
-            peak -= math.log(left) / 2
-            curvature += rates[place] ** 2 / 2
+        q, matrix, mean = points[index], matrices[index], 0.0
+        for place in range(matrix.shape[1]):
+            mean += matrix[0, place]
+        saddle, at_saddle, curvature = _saddle(matrix, q, q >= mean)
         width = 1 / math.sqrt(curvature)
-        total = _path_sum(rates, q, saddle, width, nodes)
-        log_tail = peak + math.log(total * _STEP * width / (math.pi * abs(saddle)))
-        out[index] = log_tail if upper else math.log1p(-math.exp(log_tail))
+        area = _path_sum(matrix, q, saddle, at_saddle, width, nodes) * _STEP * width
+        log_tail = -at_saddle / 2 - saddle * q + math.log(area / (math.pi * abs(saddle)))
+        out[index] = log_tail if q >= mean else math.log1p(-math.exp(log_tail))
 
 
-def neg_log10_tails(eigenvalues: Floats, points: Floats) -> Floats:
-    """-log10 P(sum of eigenvalue x chi-squared(1) > point), for each row of eigenvalues and its point."""
-    largest = eigenvalues.max(axis=1)
-    weights = eigenvalues / largest[:, None]
-    weights[weights < _NULL_WEIGHT] = 0
-    out, scratch = np.empty(len(points)), (np.empty(weights.shape[1]), np.empty((6, _NODES)))
-    _log_tails(weights, np.maximum(points / largest, 1e-100), *scratch, out)
+def neg_log10_tails(tridiagonals: Floats, points: Floats) -> Floats:
+    """-log10 P(sum of eigenvalue x chi-squared(1) > point), for each (2, size) matrix and its point."""
+    scales = tridiagonals[:, 0].max(axis=1)
+    matrices, out = tridiagonals / scales[:, None, None], np.empty(len(points))
+    matrices[:, 1] **= 2
+    _log_tails(matrices, np.maximum(points / scales, _LEAST_POINT), np.empty((_TURNS + 1, _NODES)), out)
     return out / -LN10

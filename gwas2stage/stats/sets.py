@@ -6,6 +6,7 @@ import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.stats.mixture import neg_log10_tails
+from gwas2stage.stats.tridiagonal import tridiagonal
 
 _CANCELLED_SHARE = 1e-8
 
@@ -31,8 +32,7 @@ def set_tests(scores: Floats, covariances: Floats, designs: Ints, dispersions: F
     dispersions: each outcome's r'Pr / (n - p).
     """
     squares = np.vecdot(scores, scores) / dispersions
-    # NumPy releases the GIL only for over 500 eigenvalues at a time, which a stack reaches sooner.
-    eigenvalues = np.linalg.eigvalsh(covariances)
+    reduced = np.array([tridiagonal(covariance) for covariance in covariances])
     burden = covariances.sum(axis=(1, 2))
-    burden[burden <= _CANCELLED_SHARE * eigenvalues.sum(axis=1)] = np.nan
-    return SetTests(squares / dispersions, neg_log10_tails(eigenvalues[designs], squares), burden[designs])
+    burden[burden <= _CANCELLED_SHARE * reduced[:, 0].sum(axis=1)] = np.nan
+    return SetTests(squares / dispersions, neg_log10_tails(reduced[designs], squares), burden[designs])
