@@ -61,6 +61,15 @@ def test_sums_past_32_bits_do_not_overflow():
     np.testing.assert_allclose(products.at_missing[0] / samples, [0, 0, 0, 1], atol=1e-8)
 
 
+def test_blanking_makes_only_the_impossible_calls_missing():
+    dosages, block = random_block(np.random.default_rng(0), 40, 1101)
+    haploid, absent = np.arange(0, 1101, 2), np.arange(1, 1101, 6)
+    packed.blanker(haploid, absent, 1101)(block)
+    dosages[:, haploid] = np.where(dosages[:, haploid] == 1, np.nan, dosages[:, haploid])
+    dosages[:, absent] = np.nan
+    np.testing.assert_array_equal(block.unpacked().values, dosages)
+
+
 @pytest.fixture(scope="module")
 def hard_study(tmp_path_factory):
     """Large enough for one limb a covariate, with heavy tails and nearly collinear variants."""

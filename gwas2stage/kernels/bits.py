@@ -1,4 +1,4 @@
-"""Compiled passes over the bits of packed rows: counts, carriers, sparse sums and choices of samples.
+"""Compiled passes over the bits of packed rows: counts, carriers and sparse sums.
 
 A mask is a packed row of whole strides, with the low bit set for each sample that counts.
 """
@@ -9,7 +9,19 @@ from llvmlite import ir
 from gwas2stage.arrays import Bytes, Floats, Ints
 from gwas2stage.kernels.jit import inline, kernel
 from gwas2stage.kernels.layout import LANES, MISSING, NO_COPY, ONE_COPY, STRIDE_BYTES, TWO_COPIES
-from gwas2stage.kernels.vectors import I16, I32, I64, Emitter, Value, at, emitted, like, lowest_bit, word_at
+from gwas2stage.kernels.vectors import (
+    I8,
+    I16,
+    I32,
+    I64,
+    Emitter,
+    Value,
+    at,
+    emitted,
+    like,
+    lowest_bit,
+    word_at,
+)
 
 _LOW_BITS = 0x5555555555555555
 _WORDS = STRIDE_BYTES // 8
@@ -141,46 +153,24 @@ def add_limbs(
                     sums[1, column, variant] += scale * missing
 
 
-@emitted
-def _copy_word(e: Emitter, source: Value, target: Value) -> None:
-    e.write(e.read(I32, source), target)
+def _blank(e: Emitter, count: int, row: Value, heterozygous: Value, every: Value) -> None:
+    calls, some, all_calls = (
+        e.read(ir.VectorType(I8, count), address) for address in (row, heterozygous, every)
+    )
+    blanked = e.or_(e.and_(e.and_(e.lshr(calls, like(calls, 1)), e.not_(calls)), some), all_calls)
+    e.write(e.and_(e.or_(calls, blanked), e.not_(e.add(blanked, blanked))), row)
 
 
-@emitted
-def _gather_word(e: Emitter, sideways: Value, samples: Value, targets: Value, byte: Value) -> None:
-    """Sixteen samples of sixteen variants."""
-    kind = ir.VectorType(I32, LANES)
-    word = kind(None)
-    for place in range(16):
-        sample = e.read(I32, samples, 4 * place)
-        source = e.read(kind, e.add(sideways, e.mul(e.zext(e.lshr(sample, I32(4)), I64), I64(4 * LANES))))
-        shift = e.spread(e.shl(e.and_(sample, I32(15)), I32(1)), LANES)
-        word = e.or_(e.lshr(word, like(word, 2)), e.shl(e.lshr(source, shift), like(word, 30)))
-    for lane in range(LANES):
-        e.write(e.extract_element(word, I32(lane)), e.add(e.read(I64, targets, 8 * lane), byte))
-
-
-@kernel("int64[::1], int32[::1], int32[:, ::1], int64[::1]")
-def gather_samples(addresses: Ints, samples: Ints, sideways: Ints, targets: Ints) -> None:
-    """Write the calls of `samples`, a multiple of 16, as packed rows at `targets`.
-
-    Both lists of addresses are multiples of LANES. sideways: scratch of (file samples / 16, LANES).
-    """
-    for first in range(0, len(addresses), LANES):
-        for start in range(0, len(sideways), 64):
-            for lane in range(LANES):
-                address = addresses[first + lane]
-                for word in range(start, min(start + 64, len(sideways))):
-                    _copy_word(address + 4 * word, at(sideways, word, lane))
-        for sample in range(0, len(samples), 16):
-            _gather_word(at(sideways, 0), at(samples, sample), at(targets, first), sample // 4)
+_blank_line = emitted(lambda e, row, heterozygous, every: _blank(e, 64, row, heterozygous, every))
+_blank_byte = emitted(lambda e, row, heterozygous, every: _blank(e, 1, row, heterozygous, every))
 
 
 @kernel("uint8[:, ::1], uint8[::1], uint8[::1]")
 def blank_calls(rows: Bytes, heterozygous: Bytes, every: Bytes) -> None:
     """Make missing the heterozygous calls under one mask, and every call under the other."""
+    whole = rows.shape[1] // 64 * 64
     for variant in range(len(rows)):
-        for byte in range(rows.shape[1]):
-            calls = rows[variant, byte]
-            blanked = calls >> 1 & ~calls & heterozygous[byte] | every[byte]
-            rows[variant, byte] = (calls | blanked) & ~(blanked << 1)
+        for byte in range(0, whole, 64):
+            _blank_line(at(rows, variant, byte), at(heterozygous, byte), at(every, byte))
+        for byte in range(whole, rows.shape[1]):
+            _blank_byte(at(rows, variant, byte), at(heterozygous, byte), at(every, byte))

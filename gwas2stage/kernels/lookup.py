@@ -100,15 +100,14 @@ def _pinned(e: Emitter, total: Value) -> Value:
     return e.asm(ir.FunctionType(_SHORTS, [_SHORTS]), "", "=x,0", [total], True) if _can_shuffle() else total
 
 
-@emitted
-def _add_group(e: Emitter, tables: Value, all_keys: Value, totals: Value) -> None:
-    cells = list(product(range(TILE_COLUMNS), range(TILE_VECTORS)))
+def _add_group(e: Emitter, tables: Value, all_keys: Value, totals: Value, columns: int) -> None:
+    cells = list(product(range(columns), range(TILE_VECTORS)))
     sums = dict.fromkeys(cells, _SHORTS([-_BIAS, 0] * (LANES // 2)))
     for pair in range(GROUP_SAMPLES // 2):
         keys = [
             e.read(_SHORTS, all_keys, (pair * TILE_VECTORS + v) * _VECTOR_BYTES) for v in range(TILE_VECTORS)
         ]
-        for column in range(TILE_COLUMNS):
+        for column in range(columns):
             for vector, term in enumerate(
                 _pair_sums(e, tables, (pair * TILE_COLUMNS + column) * _TABLE_BYTES, keys)
             ):
@@ -117,6 +116,18 @@ def _add_group(e: Emitter, tables: Value, all_keys: Value, totals: Value) -> Non
         both = e.bitcast(total, _INTS)
         e.increase(both, totals, 2 * cell * _VECTOR_BYTES)
         e.increase(e.ashr(both, like(both, 16)), totals, (2 * cell + 1) * _VECTOR_BYTES)
+
+
+@emitted
+def _add_groups(e: Emitter, tables: Value, keys: Value, totals: Value, groups: Value, columns: Value) -> None:
+    """One panel, whose code is written out for each width."""
+    pairs = GROUP_SAMPLES // 2
+    for width in range(1, TILE_COLUMNS + 1):
+        with e.if_then(e.icmp_signed("==", columns, I64(width))), e.loop(I64(0), groups) as group:
+            own_tables = e.step(tables, group, pairs * TILE_COLUMNS * _TABLE_BYTES)
+            _add_group(
+                e, own_tables, e.step(keys, group, pairs * TILE_VECTORS * _VECTOR_BYTES), totals, width
+            )
 
 
 @kernel(
@@ -147,12 +158,14 @@ def dense_product(
                 for sample in range(0, samples, _KEYED_SAMPLES):
                     _write_keys(rows, (first + sample) // 4, at(keys, sample // 2, vector))
             for panel in range(panels):
-                for pair in range(0, samples // 2, GROUP_SAMPLES // 2):
-                    _add_group(at(tables, panel, pair), at(keys, pair), at(totals, tile, panel))
+                width = min(TILE_COLUMNS, out.shape[1] - first_column - panel * TILE_COLUMNS)
+                _add_groups(
+                    at(tables, panel), at(keys, 0), at(totals, tile, panel), samples // GROUP_SAMPLES, width
+                )
     bias = _BIAS * (len(weights) // GROUP_SAMPLES)
     for tile in range(tiles):
         for panel in range(panels):
-            for column in range(TILE_COLUMNS):
+            for column in range(min(TILE_COLUMNS, out.shape[1] - first_column - panel * TILE_COLUMNS)):
                 for variant in range(0, TILE_VARIANTS, 2):
                     cell = column * TILE_VARIANTS + variant // LANES * LANES + variant % LANES // 2
                     odd = totals[tile, panel, cell + LANES // 2]

@@ -20,6 +20,7 @@ from gwas2stage.kernels.layout import (
     padded,
     sample_mask,
 )
+from gwas2stage.kernels.sideways import gather
 
 BLOCK_BYTES_PER_CALL = 0.25
 _SPARSE_SHARE = 0.02  # Up to this share of carriers, listing them beats the dense product.
@@ -39,9 +40,9 @@ def _differing(moments: Moments, major: Ints) -> Floats:
     return np.where(major == 2, moments.samples - two, moments.total - two + moments.missing)
 
 
-def _dense_product(rows: Rows, weights: Ints) -> Ints:
+def _dense_product(rows: Rows, weights: Ints, columns: int) -> Ints:
     addresses = filled(rows.addresses, layout.TILE_VARIANTS)
-    out = np.empty((len(addresses), weights.shape[1]), np.int32)
+    out = np.empty((len(addresses), columns), np.int32)
     if not len(rows):
         return out
     pairs = layout.STRIDE_SAMPLES // 2
@@ -52,16 +53,6 @@ def _dense_product(rows: Rows, weights: Ints) -> Ints:
         shape = len(addresses) // layout.TILE_VARIANTS, panels, layout.TILE_COLUMNS * layout.TILE_VARIANTS
         lookup.dense_product(addresses, weights, first, tables, keys, aligned_zeros(shape, np.int32), out)
     return out[: len(rows)]
-
-
-def gather(rows: Rows, samples: Ints, file_samples: int) -> np.ndarray:
-    """The calls of `samples` as new packed rows, each padded to a multiple of four bytes."""
-    chosen = filled(samples, 16).astype(np.int32)
-    out = np.empty((len(rows), len(chosen) // 4), np.uint8)
-    targets = filled(out.ctypes.data + np.arange(len(out)) * out.strides[0], layout.LANES)
-    sideways = aligned_zeros((padded(file_samples, 16) // 16, layout.LANES), np.int32)
-    bits.gather_samples(filled(rows.addresses, layout.LANES), chosen, sideways, targets)
-    return out
 
 
 class _Panel:
@@ -100,7 +91,10 @@ def _add_products(panel: _Panel, limbs: Limbs, rows: Rows, moments: Moments, sum
     is_sparse = _differing(moments, major) - moments.missing <= _SPARSE_SHARE * moments.samples
     is_listed = is_sparse | (moments.missing > 0)
     baselines = np.where(is_sparse, np.where(major == 2, TWO_COPIES, NO_COPY), MISSING)
-    dense, listed = _dense_product(rows.take(~is_sparse), limbs.weights), rows.take(is_listed)
+    dense, listed = (
+        _dense_product(rows.take(~is_sparse), limbs.weights, len(limbs.columns)),
+        rows.take(is_listed),
+    )
     by_code = aligned_zeros((len(listed), 4, padded(limbs.weights.shape[1], 8)), np.int32)
     entries = np.empty(moments.samples, np.int32)
     bits.sparse_sums(listed.addresses, panel.mask, baselines[is_listed], limbs.weights, entries, by_code)

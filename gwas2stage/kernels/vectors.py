@@ -1,6 +1,7 @@
 """Short-hand for the LLVM vector code of the packed kernels, which address memory by plain integers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 from llvmlite import ir
@@ -33,6 +34,16 @@ class Emitter:
 
     def increase(self, value: Value, address: Value, offset: int = 0) -> None:
         self.write(self.add(self.read(value.type, address, offset), value), address, offset)
+
+    def step(self, address: Value, index: Value, stride: int) -> Value:
+        return self.add(address, self.mul(index, I64(stride)))
+
+    @contextmanager
+    def loop(self, start: Value, end: Value) -> Iterator[Value]:
+        from numba.core import cgutils  # Only compiling needs numba.
+
+        with cgutils.for_range(self, end, start) as loop:
+            yield loop.index
 
     def lanes(self, indices: Iterable[int], left: Value, right: Value = None) -> Value:
         chosen = list(indices)

@@ -10,6 +10,7 @@ from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import Block, PackedBlock
 from gwas2stage.kernels import weighted_tiles as tiles
 from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, filled, padded
+from gwas2stage.kernels.sideways import sideways_scratch
 from gwas2stage.models.mixed.blocks import Blocks
 from gwas2stage.models.mixed.factor import SparseFactor
 
@@ -66,7 +67,7 @@ class _SinglePrecisionBlocks:
         common = np.square(np.round(means) - means)
         centres = np.stack([means.reshape(-1, LANES), -common.reshape(-1, LANES)], axis=1)
         rows, sums = Rows.of(block.rows), []
-        addresses, sideways = filled(rows.addresses, LANES), tiles.sideways_scratch(block)
+        addresses, sideways = filled(rows.addresses, LANES), sideways_scratch(block.samples)
         scratch = aligned_zeros((2 * tiles.RUN, LANES), np.float32)
         for panel in self._panels:
             totals = np.zeros((len(centres), panel.shape[1], LANES))

@@ -1,16 +1,14 @@
 """Compiled quadratic forms of centred dosages, with sixteen variants in the lanes of a vector."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import Block, PackedBlock
-from gwas2stage.kernels.jit import inline, kernel
-from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, filled, padded
+from gwas2stage.kernels.jit import kernel
+from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, filled
+from gwas2stage.kernels.sideways import sideways_scratch, turn, word_address
 from gwas2stage.kernels.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like
 
 Singles = NDArray[np.float32]
@@ -23,14 +21,6 @@ _WORDS, _SINGLES, _DOUBLES = (ir.VectorType(kind, LANES) for kind in (I32, _F32,
 _FUSED = ("contract",)
 
 
-@contextmanager
-def _loop(e: Emitter, start: Value, end: Value) -> Iterator[Value]:
-    from numba.core import cgutils  # Only compiling needs numba.
-
-    with cgutils.for_range(e, end, start) as loop:
-        yield loop.index
-
-
 def _zeroed(e: Emitter, kind: ir.Type) -> Value:
     with e.goto_entry_block():
         variable = e.alloca(kind)
@@ -38,46 +28,16 @@ def _zeroed(e: Emitter, kind: ir.Type) -> Value:
     return variable
 
 
-def _step(e: Emitter, address: Value, index: Value, stride: int) -> Value:
-    return e.add(address, e.mul(index, I64(stride)))
-
-
 def _index(e: Emitter, address: Value, position: Value) -> Value:
-    return e.sext(e.read(I32, _step(e, address, position, 4)), I64)
+    return e.sext(e.read(I32, e.step(address, position, 4)), I64)
 
 
 def _multiply_add(e: Emitter, left: Value, right: Value, total: Value) -> Value:
     return e.fadd(e.fmul(left, right, flags=_FUSED), total, flags=_FUSED)
 
 
-@emitted
-def _turn_square(e: Emitter, addresses: Value, byte: Value, target: Value) -> None:
-    """Eight words of eight rows, transposed, and recoded to the dosage or 3 for a missing call."""
-    kind = ir.VectorType(I32, 8)
-    rows = [e.not_(e.read(kind, e.add(e.read(I64, addresses, 8 * lane), byte))) for lane in range(8)]
-    rows = [e.xor(row, e.and_(e.lshr(row, like(row, 1)), like(row, 0x55555555))) for row in rows]
-    for span in (1, 2, 4):
-        kept = [lane if not lane & span else 8 + lane - span for lane in range(8)]
-        for low in (low for low in range(8) if not low & span):
-            pair = rows[low], rows[low + span]
-            rows[low], rows[low + span] = e.lanes(kept, *pair), e.lanes([i + span for i in kept], *pair)
-    for word, row in enumerate(rows):
-        e.write(row, target, 4 * LANES * word)
-
-
-@inline
-def _turn(addresses: Ints, first: int, sideways: Ints) -> None:
-    for word in range(0, len(sideways), 8):
-        for lane in range(0, LANES, 8):
-            _turn_square(at(addresses, first + lane), 4 * word, at(sideways, word, lane))
-
-
-def _word_address(e: Emitter, sideways: Value, place: Value) -> Value:
-    return _step(e, sideways, e.lshr(place, I64(4)), 4 * LANES)
-
-
 def _centred_calls(e: Emitter, sideways: Value, place: Value, means: Value) -> Value:
-    words = e.read(_WORDS, _word_address(e, sideways, place))
+    words = e.read(_WORDS, word_address(e, sideways, place))
     shift = e.spread(e.trunc(e.shl(e.and_(place, I64(15)), I64(1)), I32), LANES)
     calls = e.and_(e.lshr(words, shift), like(words, 3))
     is_missing = e.icmp_signed("==", calls, like(calls, 3))
@@ -87,14 +47,14 @@ def _centred_calls(e: Emitter, sideways: Value, place: Value, means: Value) -> V
 @emitted
 def _decode_run(e: Emitter, sideways: Value, places: Value, means: Value, target: Value) -> None:
     centre = e.read(_SINGLES, means)
-    with _loop(e, I64(0), I64(RUN)) as sample:
-        later = _word_address(e, sideways, _index(e, places, e.add(sample, I64(RUN))))
+    with e.loop(I64(0), I64(RUN)) as sample:
+        later = word_address(e, sideways, _index(e, places, e.add(sample, I64(RUN))))
         e.builtin(
             "llvm.prefetch.p0", ir.VoidType(), e.inttoptr(later, I8.as_pointer()), I32(0), I32(3), I32(1)
         )
         e.write(
             _centred_calls(e, sideways, _index(e, places, sample), centre),
-            _step(e, target, sample, 4 * LANES),
+            e.step(target, sample, 4 * LANES),
         )
 
 
@@ -114,12 +74,12 @@ def _add_run(
     for count in range(1, MOST_COLUMNS + 1):
         with e.if_then(e.icmp_signed("==", columns, I64(count))):
             sums = [_zeroed(e, _SINGLES) for _ in range(count)]
-            with _loop(e, I64(0), entries) as entry:
-                slots = (e.zext(e.read(I16, _step(e, pairs, entry, 4), 2 * side), I64) for side in (0, 1))
+            with e.loop(I64(0), entries) as entry:
+                slots = (e.zext(e.read(I16, e.step(pairs, entry, 4), 2 * side), I64) for side in (0, 1))
                 left, right = (e.read(_SINGLES, e.add(decoded, slot)) for slot in slots)
                 product = _multiply_add(e, left, right, offset)
                 for column, total in enumerate(sums):
-                    weight = e.spread(e.read(_F32, _step(e, weights, entry, 4 * count), 4 * column), LANES)
+                    weight = e.spread(e.read(_F32, e.step(weights, entry, 4 * count), 4 * column), LANES)
                     e.store(_multiply_add(e, product, weight, e.load(total)), total)
             for column, total in enumerate(sums):
                 before = e.read(_DOUBLES, totals, 8 * LANES * column)
@@ -149,7 +109,7 @@ def block_sums(
     holds the last two runs. `places` goes on for one more run. centres[tile]: the means, then the offsets.
     """
     for tile in range(len(totals)):
-        _turn(addresses, tile * LANES, sideways)
+        turn(addresses, tile * LANES, sideways)
         for run in range(len(scales)):
             _decode_run(at(sideways, 0), at(places, run * RUN), at(centres, tile), at(decoded, run % 2 * RUN))
             _add_run(
@@ -172,7 +132,7 @@ def _write_centred(e: Emitter, sideways: Value, place: Value, means: Value, targ
 @kernel("int64[::1], int32[:, ::1], int64[::1], float64[::1], float64[:, ::1]")
 def _centre_calls(addresses: Ints, sideways: Ints, places: Ints, means: Floats, out: Floats) -> None:
     for first in range(0, len(addresses), LANES):
-        _turn(addresses, first, sideways)
+        turn(addresses, first, sideways)
         for row in range(len(places)):
             if places[row] >= 0:
                 _write_centred(at(sideways, 0), places[row], at(means, first), at(out, row, first))
@@ -188,17 +148,13 @@ def _centre_dosages(dosages: Floats, places: Ints, means: Floats, out: Floats) -
                     out[row, variant] = value if value == value else 0
 
 
-def sideways_scratch(block: PackedBlock) -> Ints:
-    return aligned_zeros((padded(block.samples, 128) // 16, LANES), np.int32)
-
-
 def centred(block: Block, variants: slice, places: Ints, means: Floats) -> Floats:
     """(places, variants in whole vectors). Zero at missing calls, and at places of -1."""
     means = filled(means[variants].astype(float), LANES)
     out = aligned_zeros((len(places), len(means)), np.float64)
     if isinstance(block, PackedBlock):
         rows = Rows.of(block.rows[variants])
-        _centre_calls(filled(rows.addresses, LANES), sideways_scratch(block), places, means, out)
+        _centre_calls(filled(rows.addresses, LANES), sideways_scratch(block.samples), places, means, out)
     else:
         _centre_dosages(np.require(block.values[variants], float, ["C", "W"]), places, means, out)
     return out
@@ -208,9 +164,9 @@ def _row_product(
     e: Emitter, starts: Value, indices: Value, values: Value, matrix: Value, stride: Value
 ) -> Value:
     total = _zeroed(e, _DOUBLES)
-    with _loop(e, _index(e, starts, I64(0)), _index(e, starts, I64(1))) as entry:
+    with e.loop(_index(e, starts, I64(0)), _index(e, starts, I64(1))) as entry:
         other = e.read(_DOUBLES, e.add(matrix, e.mul(_index(e, indices, entry), stride)))
-        value = e.spread(e.read(_F64, _step(e, values, entry, 8)), LANES)
+        value = e.spread(e.read(_F64, e.step(values, entry, 8)), LANES)
         e.store(_multiply_add(e, other, value, e.load(total)), total)
     return e.load(total)
 
@@ -259,7 +215,7 @@ def _add_solved(
     out: Value,
 ) -> None:
     result = e.fsub(e.read(_DOUBLES, own), _row_product(e, starts, indices, values, solved, I64(8 * LANES)))
-    e.write(result, _step(e, solved, row, 8 * LANES))
+    e.write(result, e.step(solved, row, 8 * LANES))
     weighted = e.fmul(result, e.spread(e.read(_F64, weight), LANES))
     e.write(_multiply_add(e, weighted, result, e.read(_DOUBLES, out)), out)
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from gwas2stage.files import replacing
 
-PART_NAME = re.compile(r"part-(\d{5})-\d{6}-\d{12}-\d{12}\.parquet")
+PART_NAME = re.compile(r"part-\d{6}-\d{6}-\d{12}-\d{12}\.parquet")
 _PAGE_ROWS = 2**17
 _FEW_VALUES = ["trait", "approach", "chromosome", "effect_allele", "other_allele", "status", "window"]
 _SMALL_STEPS = ["base_pair_location", "n", "n_missing"]
@@ -20,7 +20,7 @@ _FILTERED_ON = ["trait", "approach", "chromosome", "base_pair_location", "window
 
 def part_name(group: int, shard: int, first: int, end: int) -> str:
     """`group` numbers the traits' approaches. `first` and `end` count the shard's variants or sets."""
-    return f"part-{group:05}-{shard:06}-{first:012}-{end:012}.parquet"
+    return f"part-{group:06}-{shard:06}-{first:012}-{end:012}.parquet"
 
 
 def group_of(name: str) -> int:

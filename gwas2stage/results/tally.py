@@ -1,6 +1,7 @@
 """What the summary needs of one trait and approach, gathered a row group at a time."""
 
 import math
+import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -32,7 +33,9 @@ class Tally(ABC):
     columns: Sequence[str]  # Those that `_count` reads.
 
     def __init__(self, strata: int) -> None:
-        self._histograms = np.zeros((len(self.tests), strata, BINS), np.uint32)
+        # Most bins stay empty, and the pages of a fresh mapping take no memory until they are written.
+        pages = mmap.mmap(-1, len(self.tests) * strata * BINS * _ONE.itemsize, mmap.MAP_PRIVATE)
+        self._histograms = np.frombuffer(pages, _ONE.dtype).reshape(len(self.tests), strata, BINS)
         self._candidates = [pa.Table.from_batches([], SCHEMAS[self.table_name])]
 
     def _add_tests(self, test: int, strata: Ints, neg_log10_p: Floats) -> None:

@@ -40,7 +40,7 @@ class _Arranged(Source):
         if self._order is None:
             return block
         from gwas2stage.kernels.layout import Rows
-        from gwas2stage.kernels.packed import gather
+        from gwas2stage.kernels.sideways import gather
 
         assert isinstance(block, PackedBlock)
         rows = gather(Rows.of(block.rows), self._order, block.samples)

@@ -5,7 +5,7 @@ crosses the real axis at f's minimum: right of zero for the upper tail, and left
 hyperbola the integrand is smooth and falls fast, so the trapezoid rule converges geometrically, and the
 error is relative however small the tail is. T is tridiagonal, so its determinant needs no eigenvalues.
 
-In the kernels, `matrix` is T's diagonal, whose largest entry is 1, above the squares of the entries beside it.
+In the kernels, `matrix` is T's diagonal, whose largest entry is 1, above the squared entries beside it.
 """
 
 import math
