@@ -32,7 +32,7 @@ WORKLOADS = {
     "traits": Workload(12_595, 200_000, 16, traits=19, missing_traits=0.05),
     "small": Workload(1_001, 10_000, 4),
     "samples-500k": Workload(500_009, 40_000, 12),
-    "covariates-60": Workload(100_003, 50_000, 60),
+    "covariates-60": Workload(100_003, 20_000, 60),
     "traits-200": Workload(12_595, 20_000, 16, traits=200, missing_traits=0.05),
 }
 POOL = 1024

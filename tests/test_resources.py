@@ -89,7 +89,7 @@ def test_a_run_takes_its_threads_from_the_job_and_states_its_memory_first(study,
 def test_the_limit_covers_blas_and_arrow():
     before = pa.cpu_count()
     for threads in (1, 3):
-        with resources.thread_limit(threads):
+        with resources.thread_limit(threads, threads):
             assert {pool["num_threads"] for pool in threadpool_info()} == {pa.cpu_count()} == {threads}
     assert pa.cpu_count() == before
 
