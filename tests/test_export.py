@@ -50,12 +50,6 @@ def read_metadata(out):
     return {name: value if name.startswith("date") else json.loads(value) for name, value in lines}
 
 
-def edit_model(run, trait, **changes):
-    record = read_record(run)
-    record["null_models"][trait] |= changes
-    (run / "run.json").write_text(json.dumps(record))
-
-
 def test_tsv_holds_every_row_and_column_of_the_recommended_approach(run, tmp_path):
     out = gwas2stage.export(run, format="tsv", trait="skewed", out=tmp_path / "all.tsv.gz", quiet=True)
     with gzip.open(out) as file:
@@ -192,8 +186,6 @@ def test_no_approach_is_guessed(study):
     words = ["export", run, "--format", "tsv", "--out", study.directory / "e.tsv"]
     assert "the recommended approach, was not run" in refusal(*words)
     assert "choose --approach from Resid-Unadj" in refusal(*words, "--approach", "Resid-Adj")
-    edit_model(run, "normal", recommended=None, reason="too many ties")
-    assert "too many ties" in refusal(*words)
     succeed(*words, "--approach", "Resid-Unadj")
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import os
 import re
 import shutil
@@ -216,11 +215,12 @@ def test_saved_models_shards_and_chromosome_x(study):
     assert [row[1] for row in page.tables[-3][-2:]] == [["\N{MINUS SIGN}5"], ["198"]]
 
 
-def test_no_recommendation(small):
-    record = read_record(small)
-    record["null_models"]["normal"] |= {"recommended": None, "reason": "too many ties"}
-    (small / "run.json").write_text(json.dumps(record))
-    assert "No approach can be recommended (too many ties)." in reported(small).text
+def test_a_level_of_one_person_gives_away_no_value(study):
+    study.covar.loc[7, "clinic"] = "island"
+    study.write().scan("--covar-name", "clinic")
+    fits = read_record(study.directory / "out")["null_models"]["normal"]
+    assert not any(fit["fixed_effects"] for fit in (fits["stage_1"], *fits["approaches"].values()))
+    assert "effects are withheld" in reported(study.directory / "out").text
 
 
 def test_a_report_can_be_repeated(small):

@@ -47,21 +47,29 @@ def describe_spreads(stages: TwoStages) -> list[dict[str, Any]]:
     ]
 
 
-def _describe_fit(design: Design, fit: Fit) -> dict[str, Any]:
+def _fixed_effects(design: Design, fit: Fit) -> list[dict[str, Any]]:
     to_covariates = np.eye(fit.rank)
     if fit.rank > 1:
         to_covariates[1:, 1:] = design.transform
         to_covariates[0, 1:] = -design.means @ design.transform
     estimates = to_covariates @ fit.coefficients
     errors = np.sqrt(((to_covariates @ fit.coefficient_covariance) * to_covariates).sum(axis=1))
-    fixed = [
+    return [
         {"term": term, "estimate": float(estimate), "standard_error": float(error)}
         for term, estimate, error in zip(["intercept", *design.names], estimates, errors, strict=False)
     ]
+
+
+def _fits_someone_exactly(basis: Floats) -> bool:
+    """As a level with one member does. The fixed effects would then add up to that person's value."""
+    return bool(np.vecdot(basis, basis).max() + 1 / len(basis) > 1 - 1e-6)
+
+
+def _describe_fit(design: Design, fit: Fit, withheld: bool) -> dict[str, Any]:
     variances = (
         fit.mixed.record if fit.mixed else {"residual_variance": fit.outcome_squares / fit.residual_df}
     )
-    return {"fixed_effects": fixed, **variances}
+    return {"fixed_effects": [] if withheld else _fixed_effects(design, fit), **variances}
 
 
 def _beta_unit(approach: str, stages: TwoStages) -> str:
@@ -83,13 +91,14 @@ def _describe_alignment(approach: str, stages: TwoStages) -> dict[str, Any]:
 
 
 def describe_fits(design: Design, stages: TwoStages, fits: Mapping[str, Fit]) -> dict[str, Any]:
+    withheld = _fits_someone_exactly(stages.regression.basis)
     return {
-        "stage_1": _describe_fit(design, stages.first_stage),
+        "stage_1": _describe_fit(design, stages.first_stage, withheld),
         "approaches": {
             name: {
                 "beta_unit": _beta_unit(name, stages),
                 **_describe_alignment(name, stages),
-                **_describe_fit(design, fit),
+                **_describe_fit(design, fit, withheld),
             }
             for name, fit in fits.items()
         },

@@ -15,8 +15,6 @@ _DIRECTIONS = {1: "inflated", -1: "deflated"}
 
 def recommendation(model: dict[str, Any]) -> str:
     name, reason = model["recommended"], model["reason"]
-    if name is None:
-        return f"No approach can be recommended ({reason})."
     advice = f"Use {name}." if name in model["approaches"] else f"{name} is recommended, but was not run."
     return advice + (f" The usual choice, RN-Resid-Adj, is unsafe here ({reason})." if reason else "")
 

@@ -33,7 +33,10 @@ def _fits(model: dict[str, Any]) -> Iterator[Html]:
         [item["term"], number(item["estimate"], ".4g"), number(item["standard_error"], ".3g")]
         for item in effects[:_MOST_TERMS]
     ]
-    yield table(["Stage 1 term", "Estimate", "Standard error"], rows)
+    if rows:
+        yield table(["Stage 1 term", "Estimate", "Standard error"], rows)
+    else:
+        yield note("The covariates' effects are withheld, because they would give one person's value.")
     if len(effects) > _MOST_TERMS:
         yield note(f"run.json has the other {counted(len(effects) - _MOST_TERMS, 'term')}.")
     if model["dropped_covariates"]:

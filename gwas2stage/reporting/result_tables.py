@@ -55,8 +55,8 @@ class Overview:
 
     def add(self, digest: Digest, anchor: str) -> None:
         model, hits = digest.model, digest.hits
-        advice = model["recommended"] or "none"
-        if model["recommended"] and advice not in model["approaches"]:
+        advice = model["recommended"]
+        if advice not in model["approaches"]:
             advice += " (not run)"
         self._rows.append(
             [

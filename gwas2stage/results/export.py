@@ -36,12 +36,7 @@ def _choose(results: Results, options: ExportOptions) -> tuple[str, str]:
     approach = options.approach or models[trait]["recommended"]
     if approach in approaches:
         return trait, approach
-    if approach is None:
-        cause = f"no approach is recommended for {trait!r} ({models[trait]['reason']})"
-    else:
-        cause = (
-            f"{approach}{'' if options.approach else ', the recommended approach,'} was not run for {trait!r}"
-        )
+    cause = f"{approach}{'' if options.approach else ', the recommended approach,'} was not run for {trait!r}"
     raise InputError(f"{cause}: choose --approach from {', '.join(approaches)}")
 
 

@@ -66,6 +66,6 @@ def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     for trait, model in record["null_models"].items():
         if model["reason"]:
             text.append(f"{trait}: RN-Resid-Adj is not recommended: {model['reason']}")
-        if model["recommended"] and model["recommended"] not in model["approaches"]:
+        if model["recommended"] not in model["approaches"]:
             text.append(f"{trait}: the recommended approach, {model['recommended']}, was not run")
     return "\n".join(text)
