@@ -98,6 +98,19 @@ def test_bad_files_are_refused_before_any_work(study, ending, change, cause):
     assert cause in refused(study)
 
 
+def test_a_family_whose_name_starts_with_a_hash_keeps_its_place(study):
+    clean = study.scan()
+    study.fam.loc[[0, 9], "FID"] = "#1"
+    pd.testing.assert_frame_equal(study.write().scan(), clean)
+
+
+def test_a_lost_fam_line_that_fits_the_size_is_pointed_out(study):
+    words = ["scan", *study.inputs, "--quiet", "--overwrite", "--out", study.directory / "out"]
+    assert not succeed(*words).stderr
+    edit(study, ".fam", lambda data: data.partition(b"\n")[2])
+    assert "has that lost a line?" in succeed(*words).stderr
+
+
 def test_an_absent_file_is_named(study):
     study.prefix.with_suffix(".bim").unlink()
     assert "study.bim: No such file" in refused(study)

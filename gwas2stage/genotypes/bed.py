@@ -12,26 +12,28 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes.records import Records, read_records
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, DosageBlock, PackedBlock, Source
 from gwas2stage.options.study import Region
+from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, sex_codes
 
 _MAGIC, _VARIANT_MAJOR = b"\x6c\x1b", b"\x01"
 _HEADER_BYTES, _PAGE_BYTES = 3, 4096
+_ROWS_CHECKED = 64
 _ENDINGS = (".bed", ".bim", ".fam")
 
 
-def _records(path: Path) -> Iterator[Records]:
+def _records(path: Path, header: bool = True) -> Iterator[Records]:
     with path.open("rb") as stream:
-        yield from read_records(path, stream, least_fields=6)
+        yield from read_records(path, stream, least_fields=6, header=header)
 
 
 def read_fam(path: Path) -> SampleIds:
-    batches = list(_records(path))
+    batches = list(_records(path, header=False))  # A family may be called #1.
     if not batches:
         raise InputError(f"{path}: no samples")
     family, individual, sex, phenotype = (
         pa.concat_arrays([records.column(index) for records in batches]) for index in (0, 1, 4, 5)
     )
-    if (family[0].as_py().upper(), individual[0].as_py().upper()) == ("FID", "IID"):
+    if (family[0].as_py().upper().lstrip("#"), individual[0].as_py().upper()) == ("FID", "IID"):
         raise batches[0].error(0, "a FAM file has no header: remove this line")
     return SampleIds(str(path), family, individual, sex_codes(sex), phenotype)
 
@@ -57,6 +59,17 @@ class BedSource(Source):
         self._count, rest = divmod(self._size - _HEADER_BYTES, self._width)
         if rest or not self._count:
             self._check_size(sum(map(len, _records(self._bim))))
+
+        self._check_padding()
+
+    def _check_padding(self) -> None:
+        """A FAM file can lose up to three lines and still fit the size, but their calls stay behind."""
+        if used := len(self.samples) % 4:
+            spare = self.read(np.arange(min(self._count, _ROWS_CHECKED))).rows[:, -1] >> 2 * used
+            if (spare != spare[0]).any():
+                log.warning(
+                    f"{self._bed} has calls past the last sample of {self._fam.name}: has that lost a line?"
+                )
 
     def _check_size(self, variants: int) -> None:
         expected = _HEADER_BYTES + variants * self._width

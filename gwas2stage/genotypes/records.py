@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gwas2stage.arrays import Ints, to_arrow, to_numpy
 from gwas2stage.errors import InputError
@@ -77,11 +78,9 @@ def _split(path: Path, text: bytes, lines_before: int) -> tuple[Records, int]:
     widths = np.diff(ends, prepend=0) // 2
     rows = np.flatnonzero(widths)
     firsts = ends[rows] - 2 * widths[rows]
-    comments = data[edges[firsts]] == ord("#")
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
     pieces = pa.Array.from_buffers(pa.string(), max(len(edges) - 1, 0), buffers)
-    records = Records(path, lines_before + rows + 1, widths[rows], pieces, firsts)
-    return records.take(np.flatnonzero(~comments)) if comments.any() else records, len(newlines)
+    return Records(path, lines_before + rows + 1, widths[rows], pieces, firsts), len(newlines)
 
 
 def _line_ends(edges: Ints, newlines: Ints) -> Ints:
@@ -94,8 +93,8 @@ def _line_ends(edges: Ints, newlines: Ints) -> Ints:
     return np.searchsorted(edges, newlines, side="right")
 
 
-def read_records(path: Path, stream: BinaryIO, least_fields: int) -> Iterator[Records]:
-    """The lines of `stream` that are neither blank nor start with #. All have as many fields as the first."""
+def read_records(path: Path, stream: BinaryIO, least_fields: int, header: bool = True) -> Iterator[Records]:
+    """The lines that are not blank, below any `header` of # lines. All have as many fields as the first."""
     lines_before, width = 0, None
     while text := stream.read(_READ_BYTES):
         rest = stream.readline(MAX_LINE_BYTES)
@@ -105,6 +104,9 @@ def read_records(path: Path, stream: BinaryIO, least_fields: int) -> Iterator[Re
         text = (text + rest).removeprefix(codecs.BOM_UTF8).removesuffix(b"\n") + b"\n"
         records, lines = _split(path, text, lines_before)
         lines_before += lines
+        if header and width is None:
+            marked = to_numpy(pc.starts_with(records.column(0), "#"))
+            records = records.take(slice(np.append(marked, False).argmin(), None))
         if not len(records):
             continue
         width = width or max(records.widths[0], least_fields)
