@@ -72,10 +72,6 @@ def cpu() -> tuple[str, str]:
     return name, features
 
 
-def cpu_features() -> set[str]:
-    return {name[1:] for name in cpu()[1].split(",") if name.startswith("+")}
-
-
 def target_machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -5,13 +5,16 @@ With a call coded -1, 0 or 1, two samples can add only eight non-zero amounts to
 A CPU without that shuffle multiplies instead, and gets the same integers.
 """
 
+import re
+from functools import cache
 from itertools import product
 
+import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
 from gwas2stage.arrays import Ints
-from gwas2stage.kernels.jit import cpu_features, kernel
+from gwas2stage.kernels.jit import kernel, target_machine
 from gwas2stage.kernels.layout import (
     GROUP_SAMPLES,
     LANES,
@@ -31,8 +34,15 @@ _KEYED_SAMPLES = 64
 _BIAS = 2**15  # Keeps an even lane's sum positive, so that it borrows nothing from the odd lane above it.
 
 
+@cache
 def _can_shuffle() -> bool:
-    return "avx2" in cpu_features()
+    """Whether the target has AVX2, which its name may imply. Only then does LLVM add 16 words at once."""
+    adding = (
+        "define <16 x i16> @f(<16 x i16> %a, <16 x i16> %b) { %c = add <16 x i16> %a, %b ret <16 x i16> %c }"
+    )
+    return (
+        re.search(r"vpaddw\s+%ymm", target_machine().emit_assembly(llvm.parse_assembly(adding))) is not None
+    )
 
 
 def _shuffle(e: Emitter, table: Value, keys: Value) -> Value:
