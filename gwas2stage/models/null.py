@@ -120,7 +120,8 @@ def fit_null_model(
     record = {
         "n": len(rows),
         "covariates": design.names,
-        "dropped_covariates": [covariates.names[c] for c in candidates if c not in design.columns],
+        "dropped_covariates": [covariates.names[c] for c in candidates if c not in design.columns]
+        + [factor.name for factor in cohort.categorical if np.ptp(factor.codes[rows]) == 0],
         "recommended": recommendation.approach,
         "reason": recommendation.reason,
         "unequal_variances": describe_spreads(stages),

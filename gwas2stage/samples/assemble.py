@@ -112,11 +112,7 @@ def _describe(covariates: Mapping[str, Floats | Factor], conditions: Mapping[str
     for name, read in covariates.items():
         if isinstance(read, Factor):
             log.info(f"Covariate {name}: {readings[name]}: {listing(read.levels)}")
-            if len(read.levels) == 1:
-                log.warning(
-                    f"covariate {name} is dropped as constant: every sample is {listing(read.levels)}"
-                )
-            elif lone := [read.levels[code] for code in np.flatnonzero(np.bincount(read.codes) == 1)]:
+            if lone := [read.levels[code] for code in np.flatnonzero(np.bincount(read.codes) == 1)]:
                 log.warning(f"covariate {name} has levels with a single sample: {listing(lone)}")
     for reading in ("numeric", "conditioning variant"):
         if names := [name for name in readings if readings[name] == reading]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gwas2stage.errors import InputError
+from gwas2stage.progress import log
 from gwas2stage.resources import allowed_memory, format_bytes
 from gwas2stage.samples.cohort import Cohort
 
@@ -48,6 +49,7 @@ def refuse_too_many_fits(cohort: Cohort, approaches: int) -> None:
         samples, fits = len(cohort.samples), approaches * len(cohort.traits)
         needed = _dense_memory(samples, len(dense), shared_basis, sample_sets, fits)
         _refuse(dense[0], samples, needed, "take fewer traits or approaches at a time, or ")
+        log.info(f"Expect the dense null models to take about {format_bytes(needed)} of memory")
 
 
 def is_dense(samples: int, nonzeros: int) -> bool:
