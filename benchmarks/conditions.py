@@ -36,6 +36,13 @@ def variants(options: argparse.Namespace) -> None:
         report(f"{name}, from a tenth of its variants to all", scan(options, name, 0.1), scan(options, name))
 
 
+def tenfold(options: argparse.Namespace) -> None:
+    """It needs 45 GB of disk."""
+    once = changed(options, repeats=1)
+    for name in ("cohort", "traits"):
+        report(f"{name}, ten times the variants", scan(once, name), scan(once, name, 10))
+
+
 def api(options: argparse.Namespace) -> None:
     prefix, out = harness.workload("biobank", options.directory, options.scale), options.directory / "out"
     command = [sys.executable, "-c", API, prefix, out, options.threads]
@@ -90,7 +97,8 @@ def regenie(options: argparse.Namespace) -> None:
 
 
 CASES = {
-    case.__name__: case for case in (threads, variants, api, uncached, compiling, generic, shortcut, regenie)
+    case.__name__: case
+    for case in (threads, variants, tenfold, api, uncached, compiling, generic, shortcut, regenie)
 }
 
 
