@@ -115,6 +115,8 @@ def test_named_sets(study, text):
     ("text", "cause"),
     [
         ("1 10 2000 A\n1 x 30 B\n", "line 2: not a BED interval"),
+        ("My genes\n1 10 2000 A\n", "line 1: not a BED interval"),
+        ("1 1,100 2,000 A\n1 10 900 B\n", "line 1: not a BED interval"),
         ("1 2000 10 A\n", "line 1: not a BED interval"),
         ("v1\nv2\n", "line 1: a set's name must be followed"),
         ("\n# nothing\n", "no sets"),

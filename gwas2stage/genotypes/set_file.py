@@ -10,6 +10,7 @@ from gwas2stage.genotypes.chromosomes import HAPLOID, canonical
 from gwas2stage.options.study import Region
 from gwas2stage.samples.lists import read_rows
 
+_ROWS_TO_JUDGE_BY = 20
 _BED_HEADERS = ("track", "browser")
 
 
@@ -43,14 +44,15 @@ def read_set_file(path: Path) -> NamedSets:
         for line, cells in read_rows(path)
         if not cells[0].startswith("#") and cells[0].partition(" ")[0] not in _BED_HEADERS
     )
-    head = list(islice(rows, 2))
-    if len(head) == 2 and _is_interval(head[1][1]) and "start" in " ".join(head[0][1][1:2]).lower():
+    head = list(islice(rows, _ROWS_TO_JUDGE_BY))
+    if len(head) > 1 and _is_interval(head[1][1]) and "start" in " ".join(head[0][1][1:2]).lower():
         del head[0]
     if not head:
         raise InputError(f"{path}: no sets")
-    first = head[0][1]
     # In REGENIE's lists a chromosome and a position also follow the name, but a name is not a chromosome.
-    intervals = _is_interval(first) and (not _is_regenie_line(first) or _is_chromosome(first[0]))
+    intervals = any(
+        _is_interval(cells) and (not _is_regenie_line(cells) or _is_chromosome(cells[0])) for _, cells in head
+    )
     regions: dict[str, list[Region]] = defaultdict(list)
     variant_ids: dict[str, list[str]] = defaultdict(list)
     for line, cells in chain(head, rows):
