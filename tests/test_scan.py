@@ -233,7 +233,11 @@ def test_odd_names_and_paths_come_back_unchanged(study, tmp_path):
     study.pheno = study.pheno.rename(columns={"normal": "NA", "skewed": "=1+1"})
     study.pheno[["NA", "=1+1"]] += 3 * np.nan_to_num(study.genotypes[:, [0]])
     out = tmp_path / os.fsdecode(b"r\xe9sultats")
-    results = gwas2stage.scan(bfile=study.write().prefix, pheno=study.tables[1], out=out, quiet=True)
+    # In its own process, because pytest-xdist cannot pass on a captured log that holds this path.
+    subprocess.run(
+        [*COMMAND, "scan", *study.write().inputs[:4], "--out", out], check=True, capture_output=True
+    )
+    results = gwas2stage.Results(out)
     for table in (results.summary(), results.hits(), results.table()):
         assert set(table.trait) == {"NA", "=1+1"}
     assert results.summary().lambda_gc_rare.isna().all() and results.hits().p_value.max() < 5e-8
