@@ -131,6 +131,12 @@ def test_x_has_its_own_model_with_sex_and_counts_males_once(study, name, kernel)
     assert set(read_record(study.directory / "out")["chromosome_x_null_models"]) == {"normal", "skewed"}
 
 
+def test_sex_may_be_written_with_a_decimal_point(study):
+    clean = with_x(study)[0].scan()
+    study.fam["sex"] = study.fam.sex.astype(float)
+    pd.testing.assert_frame_equal(study.write().scan(), clean)
+
+
 def test_x_shares_a_model_that_already_has_sex(study):
     study, male = with_x(study)
     study.covar["gender"] = np.where(male, "M", "F")

@@ -90,6 +90,7 @@ def test_a_prefix_may_have_its_ending_or_dots(study):
         (".bim", lambda data: data.decode().encode("utf-16"), "line 1: not UTF-8"),
         (".fam", lambda data: data.split(b"\n", 4)[4], "199 samples"),
         (".fam", lambda data: b"FID IID PAT MAT SEX PHENO\n" + data, "line 1: a FAM file has no header"),
+        (".bim", lambda data: data.replace(b"\tA\t", b'\t"A"\t'), "line 1: its fields are in quotes"),
         (".fam", lambda data: b"\n", "study.fam: no samples"),
     ],
 )

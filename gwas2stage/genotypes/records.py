@@ -109,6 +109,11 @@ def read_records(path: Path, stream: BinaryIO, least_fields: int, header: bool =
             records = records.take(slice(np.append(marked, False).argmin(), None))
         if not len(records):
             continue
+        first = records.take(slice(1))
+        if width is None and any(
+            first.column(i)[0].as_py()[0] == '"' for i in range(min(first.widths[0], 6))
+        ):
+            raise records.error(0, "its fields are in quotes: write the file without them")
         width = width or max(records.widths[0], least_fields)
         if (odd := np.flatnonzero(records.widths != width)).size:
             raise records.error(odd[0], f"{records.widths[odd[0]]} fields where {width} are expected")

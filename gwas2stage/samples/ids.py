@@ -12,6 +12,7 @@ from gwas2stage.samples.cells import repeats
 
 UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2
 _SEX_CODES = {"1": MALE, "M": MALE, "MALE": MALE, "2": FEMALE, "F": FEMALE, "FEMALE": FEMALE}
+_SEX_CODES |= {"1.0": MALE, "2.0": FEMALE}  # As pandas writes a column that has a missing value.
 
 
 def sex_codes(words: pa.Array) -> Ints:
