@@ -16,6 +16,7 @@ from gwas2stage.options.study import MAX_POSITION
 
 MAX_LINE_BYTES = 2**26  # Room for a structural variant's spelt-out allele.
 _READ_BYTES = 2**20
+_STANDARD_FIELDS = 6  # Later ones may be free text.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,12 @@ def _line_ends(edges: Ints, newlines: Ints) -> Ints:
     return np.searchsorted(edges, newlines, side="right")
 
 
+def _refuse_quoted(first: Records) -> None:
+    fields = (first.column(index)[0].as_py() for index in range(min(first.widths[0], _STANDARD_FIELDS)))
+    if any(field.startswith('"') for field in fields):
+        raise first.error(0, "its fields are in quotes: write the file without them")
+
+
 def read_records(path: Path, stream: BinaryIO, least_fields: int, header: bool = True) -> Iterator[Records]:
     """The lines that are not blank, below any `header` of # lines. All have as many fields as the first."""
     lines_before, width = 0, None
@@ -109,12 +116,9 @@ def read_records(path: Path, stream: BinaryIO, least_fields: int, header: bool =
             records = records.take(slice(np.append(marked, False).argmin(), None))
         if not len(records):
             continue
-        first = records.take(slice(1))
-        if width is None and any(
-            first.column(i)[0].as_py()[0] == '"' for i in range(min(first.widths[0], 6))
-        ):
-            raise records.error(0, "its fields are in quotes: write the file without them")
-        width = width or max(records.widths[0], least_fields)
+        if width is None:
+            _refuse_quoted(records.take(slice(1)))
+            width = max(records.widths[0], least_fields)
         if (odd := np.flatnonzero(records.widths != width)).size:
             raise records.error(odd[0], f"{records.widths[odd[0]]} fields where {width} are expected")
         yield records
