@@ -38,6 +38,10 @@ def run(study, genotypes, out, *options, command="scan"):
     return read_results(out, "sets" if command == "sets" else "variants")
 
 
+def export_chromosome(study, name, prefix, *kind):
+    plink2("--bfile", study.prefix, "--chr", name, "--export", *kind, "id-paste=iid", "--out", prefix)
+
+
 def assert_same(found, expected, tolerance=2e-6):
     """A BGEN always holds dosages, and so has `info` where the other formats' hard calls do not."""
     order = [name for name in ("trait", "approach", "id", "set") if name in found]
@@ -253,17 +257,7 @@ def test_the_other_bgen_reference_flips_label_and_sign_together(imputed, tmp_pat
 def test_a_file_for_each_chromosome_takes_sex_from_x(calls, kind, ending, tmp_path):
     study, words = calls[0], []
     for name in "1", "2", "X":
-        plink2(
-            "--bfile",
-            study.prefix,
-            "--chr",
-            name,
-            "--export",
-            *kind,
-            "id-paste=iid",
-            "--out",
-            tmp_path / name,
-        )
+        export_chromosome(study, name, tmp_path / name, *kind)
         words += [f"--{ending[1:]}", tmp_path / f"{name}{ending}"]
     trait = ["--pheno-name", "skewed"]
     assert_same(run(study, words, tmp_path / "out", *trait), study.scan(*trait))
@@ -277,18 +271,7 @@ def test_shards_of_indexed_files_cut_chromosomes_but_no_window(words, tmp_path):
     command, *options = *words, "--pheno-name", "normal", "--approach", "Resid-Adj"
     expected = study.write().run(command, *options, out="whole")
     for name in "1", "2":
-        plink2(
-            "--bfile",
-            study.prefix,
-            "--chr",
-            name,
-            "--export",
-            "vcf",
-            "bgz",
-            "id-paste=iid",
-            "--out",
-            tmp_path / name,
-        )
+        export_chromosome(study, name, tmp_path / name, "vcf", "bgz")
         subprocess.run(["tabix", tmp_path / f"{name}.vcf.gz"], check=True)
         options += ["--vcf", tmp_path / f"{name}.vcf.gz"]
     for shard in range(1, 6):
