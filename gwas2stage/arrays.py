@@ -5,7 +5,7 @@ which would be a quarter of a small scan's time. These conversions go through bu
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
+Numbers = TypeVar("Numbers", float, Floats)
 
 
 def _bitmap(flags: Bools) -> pa.Buffer:
@@ -31,7 +32,11 @@ def to_arrow(values: NDArray[Any], valid: Bools | None = None) -> pa.Array:
 def to_numpy(array: pa.Array | pa.ChunkedArray, null: float = np.nan) -> NDArray[Any]:
     """Numbers or booleans as a NumPy array that may be read-only, with `null` in place of nulls."""
     if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks() if array.num_chunks else pa.nulls(0, array.type)
+        array = (
+            array.chunk(0)
+            if array.num_chunks == 1
+            else pa.concat_arrays([pa.nulls(0, array.type), *array.chunks])
+        )
     if array.type == pa.bool_():
         return to_numpy(array.cast(pa.uint8()), null).astype(bool)
     kind = "f" if pa.types.is_floating(array.type) else "i" if pa.types.is_signed_integer(array.type) else "u"

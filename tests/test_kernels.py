@@ -38,16 +38,15 @@ def test_products_are_within_their_error_bound_at_every_level(seed):
     for reading, chosen in zip(readings, [rows, *subsets], strict=True):
         values, moments = dosages[:, used[chosen]], reading.moments
         np.testing.assert_array_equal(moments.missing, np.isnan(values).sum(axis=1))
-        np.testing.assert_array_equal(
-            [moments.total, moments.squares], [np.nansum(values**k, axis=1) for k in (1, 2)]
-        )
-        centred = np.nan_to_num(values - moments.shifted_mean[:, None])
-        products, levels = reading.products(), 0
-        while products:
-            error = abs(products.centred(slice(None), moments.shifted_mean) - weights[chosen].T @ centred.T)
+        np.testing.assert_array_equal(moments.sums[1:], [np.nansum(values**k, axis=1) for k in (1, 2)])
+        centred, levels = np.nan_to_num(values - moments.mean[:, None]), 0
+        while reading:
+            products = reading.products
+            observed = products.totals[:, None] - products.sums[1:].sum(axis=0)
+            error = abs(products.sums[0] - observed * moments.mean - weights[chosen].T @ centred.T)
             bound = 5 * np.outer(products.steps, np.linalg.norm(centred, axis=1)) / 2
             assert (error <= bound + 1e-14 * abs(weights).sum(axis=0)[:, None]).all()
-            finest, products, levels = products.steps, reading.refine(np.arange(len(block))), levels + 1
+            finest, reading, levels = products.steps, reading.refined(np.arange(len(block))), levels + 1
         assert levels >= 3 and (finest < 1e-13 * abs(weights).max(axis=0)).all()
 
 
@@ -56,9 +55,9 @@ def test_sums_past_32_bits_do_not_overflow():
     rows = np.tile(np.array([[0b00000000], [0b00100010], [0b11111110], [0b01010101]], np.uint8), samples // 4)
     everyone = np.arange(samples)
     panels = packed.Panels(Weights(samples, everyone, [(everyone, np.ones((samples, 1)))], [True], []))
-    products = panels.read(PackedBlock(rows, samples))[0].products()
-    np.testing.assert_allclose(products.weighted[0] / samples, [2, 1.5, 0.25, 0], atol=1e-8)
-    np.testing.assert_allclose(products.at_missing[0] / samples, [0, 0, 0, 1], atol=1e-8)
+    products = panels.read(PackedBlock(rows, samples))[0].products
+    np.testing.assert_allclose(products.sums[0, 0] / samples, [2, 1.5, 0.25, 0], atol=1e-8)
+    np.testing.assert_allclose(products.sums[1, 0] / samples, [0, 0, 0, 1], atol=1e-8)
 
 
 def test_blanking_makes_only_the_impossible_calls_missing():

@@ -1,5 +1,6 @@
 """Allele counts in a trait's samples, by ploidy."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -8,7 +9,8 @@ import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.genotypes.source import Block
-from gwas2stage.kernels.interface import Moments
+from gwas2stage.kernels.interface import OBSERVED, SQUARES, TOTAL, Moments, centred_squares
+from gwas2stage.kernels.jit import kernel
 from gwas2stage.options.study import QualityOptions
 from gwas2stage.samples.ids import FEMALE, MALE
 
@@ -53,30 +55,67 @@ class Alleles:
     minor_count: Floats
     minor_frequency: Floats
     info: Floats
-    missing_share: Floats
-
-    def pass_filters(self, filters: QualityOptions) -> Bools:
-        passing = self.missing_share <= filters.geno
-        for values, least in (
-            (self.minor_frequency, filters.maf),
-            (self.minor_count, filters.mac),
-            (self.info, filters.min_info),
-        ):
-            if least:
-                passing &= values >= least * (1 - 1e-12)  # Sums of dosages are rounded.
-        return passing
+    varies: Bools
+    passing: Bools  # The filters.
 
 
-def count_alleles(moments: Moments, squares: Floats, haploids: Haploids | None) -> Alleles:
-    """`squares` is the centred sum of squares. A haploid sample counts once."""
-    effect, alleles, binomial_scale = moments.allele_sum, 2 * moments.observed, 2 * moments.observed
-    if haploids is not None:
-        effect = effect - haploids.moments.allele_sum / 2
-        alleles = alleles - haploids.moments.observed
-        binomial_scale = binomial_scale + 2 * haploids.moments.observed
-    effect = np.clip(effect, 0, alleles)
-    minor = np.minimum(effect, alleles - effect)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        frequency = effect / alleles
-        info = np.where(minor > 0, squares / (binomial_scale * frequency * (1 - frequency)), np.nan)
-        return Alleles(frequency, minor, minor / alleles, info, moments.missing / moments.samples)
+@kernel()
+def _count(
+    moments: Floats,
+    baseline: Floats,
+    samples: int,
+    haploids: Floats,
+    limits: Floats,
+    out: Floats,
+    flags: Bools,
+) -> None:
+    most_missing, least_frequency, least_count, least_info = limits[0], limits[1], limits[2], limits[3]
+    for variant in range(len(baseline)):
+        observed, total, squares = (
+            moments[OBSERVED, variant],
+            moments[TOTAL, variant],
+            moments[SQUARES, variant],
+        )
+        effect, single = total + baseline[variant] * observed, 0.0
+        if len(haploids):
+            single, effect = haploids[0, variant], effect - haploids[1, variant] / 2
+        alleles = 2 * observed - single
+        effect = min(max(effect, 0.0), alleles)
+        minor, frequency = min(effect, alleles - effect), effect / alleles
+        centred = centred_squares(observed, total, squares, squares)
+        info = centred / (2 * (observed + single) * frequency * (1 - frequency)) if minor > 0 else math.nan
+        out[0, variant], out[1, variant], out[2, variant], out[3, variant] = (
+            frequency,
+            minor,
+            minor / alleles,
+            info,
+        )
+        flags[0, variant] = centred > 0
+        flags[1, variant] = (
+            ((samples - observed) / samples <= most_missing)
+            & (minor >= least_count)
+            & ((least_frequency == 0) | (minor / alleles >= least_frequency))
+            & ((least_info == 0) | (info >= least_info))
+        )
+
+
+def count_alleles(moments: Moments, haploids: Haploids | None, filters: QualityOptions) -> Alleles:
+    """A haploid sample counts once."""
+    single = (
+        np.empty((0, 0))
+        if haploids is None
+        else np.array([haploids.moments.observed, haploids.moments.allele_sum])
+    )
+    # Sums of dosages are rounded.
+    least = [limit * (1 - 1e-12) for limit in (filters.maf, filters.mac, filters.min_info)]
+    out, flags = np.empty((4, len(moments.baseline))), np.empty((2, len(moments.baseline)), bool)
+    _count(
+        moments.sums,
+        moments.baseline,
+        moments.samples,
+        single,
+        np.array([filters.geno, *least], float),
+        out,
+        flags,
+    )
+    return Alleles(out[0], out[1], out[2], out[3], flags[0], flags[1])

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.genotypes.source import Block
 from gwas2stage.kernels.interface import Moments
-from gwas2stage.kernels.scores import COLLINEAR_SHARE
+from gwas2stage.kernels.projection import COLLINEAR_SHARE
 from gwas2stage.models.null import NullModel
 
 _BLAS_SPEED_UP = 60  # Of a dense multiply-add over a sparse one.
@@ -25,7 +25,7 @@ def minor_dosages(
     starts, samples, values = counter.carriers(block, variants, major, chosen)
     counts = np.diff(starts)
     if chosen.missing.any():
-        values = np.where(np.isnan(values), np.repeat(chosen.baseline + chosen.shifted_mean, counts), values)
+        values = np.where(np.isnan(values), np.repeat(chosen.mean, counts), values)
     if major.any():
         values = np.abs(values - np.repeat(major, counts))
     return csr_array(

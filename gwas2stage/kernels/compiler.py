@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gwas2stage.kernels.jit import ENTRY, Deferred, Parameter, target_machine
+from gwas2stage.kernels.jit import ENTRY, Deferred, Parameters, target_machine
 from gwas2stage.kernels.vectors import I64, Emitter, Value
 
 _SETTINGS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -62,7 +62,7 @@ def _build(deferred: Deferred) -> Any:
     return {"emitted": _emitting, "addressing": _addressing}[deferred.kind](deferred.function)
 
 
-def compile_kernel(function: Callable[..., Any], parameters: list[Parameter], fastmath: bool) -> Any:
+def compile_kernel(function: Callable[..., Any], parameters: Parameters, fastmath: bool) -> Any:
     """A numba `cfunc` that takes each array as its address and then its shape."""
     names, kinds, arguments = [], [], []
     for index, parameter in enumerate(parameters):

@@ -13,15 +13,12 @@ BLOCK_BYTES_PER_CALL = 8
 _GLIMPSE, _USUAL_SHARE = 32, 0.85
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Reading:
     moments: Moments
-    _products: Products
+    products: Products
 
-    def products(self) -> Products:
-        return self._products
-
-    def refine(self, variants: Ints) -> None:
+    def refined(self, variants: Ints) -> None:
         return None
 
 
@@ -49,24 +46,24 @@ class _Columns:
         squares = np.vecdot(values, values)
         incomplete = np.isnan(squares)
         changed = np.flatnonzero(incomplete | (baseline != 0))
+        sums = np.zeros((2 if incomplete.any() else 1, len(self._weights), len(values)))
         if 2 * len(changed) > len(values):
-            changed, sums = np.arange(len(values)), np.empty((len(self._weights), len(values)))
+            changed = np.arange(len(values))
         else:
-            sums = self._weights @ values.T
-        at_missing = np.zeros_like(sums) if incomplete.any() else None
+            np.matmul(self._weights, values.T, out=sums[0])
         if len(changed):
             shifted = values[changed]
             shifted -= baseline[changed, None]
-            if at_missing is not None:
+            if len(sums) > 1:
                 missing = np.isnan(shifted)
                 np.copyto(shifted, 0, where=missing)
-            sums[:, changed], squares[changed] = self._weights @ shifted.T, np.vecdot(shifted, shifted)
-            if at_missing is not None:
+            sums[0][:, changed], squares[changed] = self._weights @ shifted.T, np.vecdot(shifted, shifted)
+            if len(sums) > 1:
                 np.copyto(shifted, missing)
-                at_missing[:, changed] = self._weights @ shifted.T
-        absent = np.zeros(len(values)) if at_missing is None else at_missing[-1]
-        moments = Moments(values.shape[1], absent, sums[-1], squares, baseline)
-        return _Reading(moments, Products(sums, at_missing, self._totals, np.zeros(len(sums))))
+                sums[1][:, changed] = self._weights @ shifted.T
+        observed = values.shape[1] - sums[1:, -1].sum(axis=0)
+        moments = Moments(values.shape[1], np.array([observed, sums[0, -1], squares]), baseline)
+        return _Reading(moments, Products(sums, self._totals, np.zeros(len(self._totals))))
 
 
 class Panels:

@@ -10,7 +10,6 @@ from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import DosageBlock
 from gwas2stage.kernels import dosage
 from gwas2stage.kernels.alleles import count_alleles
-from gwas2stage.kernels.scores import centred_squares
 from gwas2stage.options.study import QualityOptions
 
 PANEL_ROWS = 512
@@ -26,8 +25,8 @@ class Standardised:
 def standardise(block: DosageBlock, samples: Ints, filters: QualityOptions) -> Standardised:
     """The variants that pass the filters and have both alleles."""
     moments = dosage.Counter(samples, block.values.shape[1]).moments(block)
-    alleles = count_alleles(moments, centred_squares(moments, moments.squares), None)
-    used = np.flatnonzero(alleles.pass_filters(filters) & (alleles.minor_count > 0))
+    alleles = count_alleles(moments, None, filters)
+    used = np.flatnonzero(alleles.passing & (alleles.minor_count > 0))
     frequency = alleles.frequency[used, None]
     centred = block.values[used].take(samples, axis=1) - 2 * frequency
     scores = (centred / np.sqrt(2 * frequency * (1 - frequency))).astype(np.float32)

@@ -5,7 +5,27 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gwas2stage.arrays import Floats, Ints
+from gwas2stage.arrays import Floats, Ints, Numbers
+from gwas2stage.kernels.jit import inline
+
+OBSERVED, TOTAL, SQUARES = range(3)
+
+
+@inline
+def mean_of(total: Numbers, observed: Numbers) -> Numbers:
+    return total / np.maximum(observed, 1)
+
+
+@inline
+def squares_about(mean: float, observed: float, total: float, squares: float) -> float:
+    return squares - mean * (2 * total - mean * observed)
+
+
+@inline
+def centred_squares(observed: float, total: float, squares: float, magnitude: float) -> float:
+    """The sum of squares about the mean: zero where it is only the rounding of sums of that `magnitude`."""
+    centred = squares_about(mean_of(total, observed), observed, total, squares)
+    return centred if centred > 1e-12 * magnitude else 0.0
 
 
 @dataclass(frozen=True)
@@ -13,62 +33,65 @@ class Moments:
     """Of each variant's observed dosages less its `baseline`, over some samples."""
 
     samples: int
-    missing: Floats
-    total: Floats
-    squares: Floats
+    sums: Floats  # (3, variants): the count of observed calls, their total, and their sum of squares
     baseline: Floats  # A whole number near the mean keeps the digits of a nearly constant dosage.
 
     @property
     def observed(self) -> Floats:
-        return self.samples - self.missing
+        return self.sums[OBSERVED]
+
+    @property
+    def missing(self) -> Floats:
+        return self.samples - self.observed
 
     @property
     def allele_sum(self) -> Floats:
-        return self.total + self.baseline * self.observed
+        return self.sums[TOTAL] + self.baseline * self.observed
 
     @property
-    def shifted_mean(self) -> Floats:
-        return self.total / np.maximum(self.observed, 1)
-
-    def squares_about(self, shifted_mean: Floats) -> Floats:
-        return self.squares - shifted_mean * (2 * self.total - shifted_mean * self.observed)
+    def mean(self) -> Floats:
+        return self.baseline + mean_of(self.sums[TOTAL], self.observed)
 
     def take(self, variants: Ints) -> "Moments":
-        arrays = (self.missing, self.total, self.squares, self.baseline)
-        return Moments(self.samples, *(array[variants] for array in arrays))
+        return Moments(self.samples, self.sums.take(variants, axis=1), self.baseline[variants])
 
     def __sub__(self, other: "Moments") -> "Moments":
-        differences = self.missing - other.missing, self.total - other.total, self.squares - other.squares
-        return Moments(self.samples - other.samples, *differences, self.baseline)
+        return Moments(self.samples - other.samples, self.sums - other.sums, self.baseline)
 
 
 @dataclass(frozen=True)
 class Products:
     """Each column of weights summed against the observed dosages less their baseline, and alone."""
 
-    weighted: Floats  # (columns, variants)
-    at_missing: Floats | None  # (columns, variants): the weights of the missing calls, if there are any
+    sums: (
+        Floats  # (kinds, columns, variants). If any call is missing, a second kind sums the weights of those.
+    )
     totals: Floats  # (columns,): all the weights
     steps: Floats  # (columns,): each weight was rounded at random to a multiple of this
-
-    def centred(self, columns: slice, shifted_mean: Floats) -> Floats:
-        """The products with dosages that are centred, and zero where missing."""
-        observed = self.totals[columns, None]
-        if self.at_missing is not None:
-            observed = observed - self.at_missing[columns]
-        return self.weighted[columns] - observed * shifted_mean
 
 
 class Reading(Protocol):
     """A block of genotypes on a panel's samples."""
 
-    moments: Moments
+    @property
+    def moments(self) -> Moments: ...
 
-    def products(self) -> Products:
-        """At the panel's first level of precision."""
+    @property
+    def products(self) -> Products: ...
 
-    def refine(self, variants: Ints) -> Products | None:
-        """Narrow this reading to some of its variants, at the next level. None if there is no finer one."""
+    def refined(self, variants: Ints) -> "Reading | None":
+        """Some of its variants at the next level of precision, if there is one."""
+
+
+class DenseProduct(Protocol):
+    """Packed rows times (samples, limbs) int16 weights, exactly."""
+
+    sparse_share: float  # Up to this share of carriers, listing them is faster.
+
+    def __init__(self, weights: Ints) -> None: ...
+
+    def __call__(self, addresses: Ints, rows: Ints, limbs: int, out: Ints) -> None:
+        """out[row] = the sums of centred call x weight, for whole tiles of `rows` and `addresses`."""
 
 
 class Panels(Protocol):

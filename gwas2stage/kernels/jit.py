@@ -10,12 +10,12 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -33,18 +33,21 @@ _code_owners: list[object] = []
 
 @dataclass(frozen=True, eq=False)
 class Deferred:
-    """A function that only kernels call. `kind` says what numba is to make of it when one is compiled."""
+    """A function that kernels call. `kind` says what numba is to make of it when one is compiled."""
 
     kind: str
     function: Callable[..., Any]
 
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
 
 def inline(function: Function) -> Function:
+    """Python may call it too, so that one formula serves a kernel's numbers and NumPy's arrays."""
     return cast(Function, Deferred("inline", function))
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     dtype: np.dtype[Any]
     dimensions: int  # 0 for a scalar
 
@@ -52,12 +55,8 @@ class Parameter:
         scalar = np.ctypeslib.as_ctypes_type(self.dtype)
         return [ctypes.c_void_p, *[ctypes.c_int64] * self.dimensions] if self.dimensions else [scalar]
 
-    def c_values(self, value: Any) -> tuple[Any, ...]:
-        if not self.dimensions:
-            return (value,)
-        if value.dtype != self.dtype or value.ndim != self.dimensions or not value.flags.c_contiguous:
-            raise TypeError(f"a kernel needs a C-contiguous {self}, not {value.dtype} of shape {value.shape}")
-        return value.ctypes.data, *value.shape
+
+Parameters = tuple[Parameter, ...]
 
 
 @cache
@@ -81,40 +80,56 @@ def target_machine() -> llvm.TargetMachine:
 
 
 @cache
-def _source_digest(home: Path) -> str:
-    """Of the CPU, and all the code that can go into a kernel in the file `home`."""
-    digest = hashlib.sha256(repr((llvm.get_process_triple(), cpu(), llvmlite.__version__)).encode())
-    for source in sorted({*Path(__file__).parent.glob("*.py"), home}):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:20]
+def _file_digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
 
 
-def _cache_file(function: Callable[..., Any]) -> Path:
+def _ingredients(function: Callable[..., Any]) -> Iterator[bytes]:
+    """A function's file, and the constants and deferred functions that it names, wherever they are from."""
+    yield _file_digest(Path(function.__code__.co_filename))
+    for value in map(function.__globals__.get, function.__code__.co_names):
+        if isinstance(value, Deferred):
+            yield from _ingredients(value.function)
+        elif isinstance(value, int | float):
+            yield repr(value).encode()
+
+
+@cache
+def _toolchain() -> bytes:
+    """The CPU, the compiler, and this package's files, whose plain functions write code for the others."""
+    sources = map(_file_digest, sorted(Path(__file__).parent.glob("*.py")))
+    return repr((llvm.get_process_triple(), cpu(), llvmlite.__version__, *sources)).encode()
+
+
+def _cache_file(function: Callable[..., Any], parameters: Parameters) -> Path:
     cache_home = (
         os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     )
-    digest = _source_digest(Path(function.__code__.co_filename))
+    digest = hashlib.sha256(
+        b" ".join([_toolchain(), repr(parameters).encode(), *_ingredients(function)])
+    ).hexdigest()[:20]
     return Path(cache_home, "gwas2stage", f"{function.__name__}-{digest}.o")
 
 
-def _cached_code(function: Callable[..., Any]) -> bytes | None:
+def _cached_code(function: Callable[..., Any], parameters: Parameters) -> bytes | None:
     with suppress(OSError, RuntimeError):  # RuntimeError: there is no home directory.
-        stored = _cache_file(function).read_bytes()
+        stored = _cache_file(function, parameters).read_bytes()
         if hashlib.sha256(stored[_CHECKSUM_BYTES:]).digest() == stored[:_CHECKSUM_BYTES]:
             return stored[_CHECKSUM_BYTES:]
     return None
 
 
-def _store_code(function: Callable[..., Any], code: bytes) -> None:
+def _store_code(function: Callable[..., Any], parameters: Parameters, code: bytes) -> None:
     """A file's name fixes what it does, so jobs that race to write one need no lock."""
     with suppress(OSError, RuntimeError, InputError):  # An unwritable cache costs time, and nothing else.
-        _cache_file(function).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(_cache_file(function)) as temporary:
+        path = _cache_file(function, parameters)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as temporary:
             temporary.write_bytes(hashlib.sha256(code).digest() + code)
 
 
-def _address(function: Callable[..., Any], parameters: list[Parameter], fastmath: bool) -> int:
-    code = _cached_code(function)
+def _address(function: Callable[..., Any], parameters: Parameters, fastmath: bool) -> int:
+    code = _cached_code(function, parameters)
     if code is None:
         from gwas2stage.kernels.compiler import compile_kernel, object_code
 
@@ -122,7 +137,7 @@ def _address(function: Callable[..., Any], parameters: list[Parameter], fastmath
         if (code := object_code(compiled)) is None:
             _code_owners.append(compiled)
             return int(compiled.address)
-        _store_code(function, code)
+        _store_code(function, parameters, code)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -130,25 +145,36 @@ def _address(function: Callable[..., Any], parameters: list[Parameter], fastmath
     return int(engine.get_function_address(ENTRY))
 
 
-def kernel(signature: str, *, fastmath: bool = False) -> Callable[[Function], Function]:
-    """`signature` is as numba's, such as "int64[:, ::1], float64". `fastmath` lets sums be reordered."""
-    parameters = [
+def kernel(signature: str = "", *, fastmath: bool = False) -> Callable[[Function], Function]:
+    """A kernel is compiled for the types that it is given. One that addresses memory by itself must state
+    them in a `signature`, such as "int64[:, ::1], float64". `fastmath` lets sums be reordered."""
+    stated = tuple(
         Parameter(np.dtype(name), shape.count(",") + 1 if shape else 0)
         for name, shape in re.findall(r"([a-z]+\d+)(\[[^]]*\])?", signature)
-    ]
-    prototype = ctypes.CFUNCTYPE(None, *(kind for parameter in parameters for kind in parameter.c_types()))
+    )
 
     def decorate(function: Function) -> Function:
-        loaded: list[Callable[..., None]] = []
+        loaded: dict[tuple[Any, ...], Callable[..., None]] = {}
+
+        def load(kinds: tuple[Any, ...]) -> Callable[..., None]:
+            parameters = tuple(map(Parameter._make, kinds))
+            if stated and parameters != stated:
+                raise TypeError(f"{function.__name__} needs {stated}, not {parameters}")
+            prototype = ctypes.CFUNCTYPE(None, *(kind for item in parameters for kind in item.c_types()))
+            with _loading:
+                if kinds not in loaded:
+                    loaded[kinds] = prototype(_address(function, parameters, fastmath))
+            return loaded[kinds]
 
         @wraps(function)
         def call(*arguments: Any) -> None:
-            if not loaded:
-                with _loading:
-                    if not loaded:
-                        loaded.append(prototype(_address(function, parameters, fastmath)))
-            pairs = zip(parameters, arguments, strict=True)
-            loaded[0](*[value for parameter, argument in pairs for value in parameter.c_values(argument)])
+            arrays = [np.asarray(argument) for argument in arguments]
+            kinds, values = tuple((array.dtype, array.ndim) for array in arrays), []
+            for array in arrays:
+                if not array.flags.c_contiguous:
+                    raise TypeError(f"{function.__name__} needs C-contiguous arrays")
+                values += [array.ctypes.data, *array.shape] if array.ndim else [array.item()]
+            (loaded.get(kinds) or load(kinds))(*values)
 
         return cast(Function, call)
 

@@ -10,21 +10,27 @@ STRIDE_BYTES = 128  # Kernels read rows in steps of this size, so up to this muc
 STRIDE_SAMPLES = 4 * STRIDE_BYTES
 
 LANES = 16  # Variants in a vector.
-TILE_VECTORS, TILE_COLUMNS = 2, 5  # The register tile of the dense product.
-TILE_VARIANTS = TILE_VECTORS * LANES
+TILE_VARIANTS = 32  # A dense product takes rows this many at a time.
 GROUP_SAMPLES = 16  # Samples whose weights are summed in 16 bits.
-TABLE_COLUMNS = 40  # Columns whose look-up tables fit the L2 cache together.
+GROUP_LIMBS = 8  # A sample's weights are read this many at a time.
 
 # BED's codes. A listing names the samples that differ from a baseline code, or only those that are missing.
 TWO_COPIES, MISSING, ONE_COPY, NO_COPY = range(4)
+CENTRED_CALLS = (1, 0, 0, -1)  # Of each code: the effect allele count less one, and 0 if it is missing.
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An array that starts on a cache line, and may be read one line past its end."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 128, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An array that starts on a cache line, and may be read one line past its end."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 128, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array
 
 
 def padded(count: int, multiple: int) -> int:

@@ -45,6 +45,13 @@ class Emitter:
         with cgutils.for_range(self, end, start) as loop:
             yield loop.index
 
+    def variable(self, value: Value) -> Value:
+        """A slot that LLVM will keep in a register."""
+        with self.goto_entry_block():
+            slot = self.alloca(value.type)
+        self.store(value, slot)
+        return slot
+
     def lanes(self, indices: Iterable[int], left: Value, right: Value = None) -> Value:
         chosen = list(indices)
         return self.shuffle_vector(left, right or left, ir.VectorType(I32, len(chosen))(chosen))
@@ -70,12 +77,24 @@ def emitted(emit: Callable[..., Value]) -> Callable[..., int]:
 
 @emitted
 def lowest_bit(e: Emitter, word: Value) -> Value:
-    return e.cttz(word, ir.IntType(1)(1))
+    return e.cttz(word, ir.IntType(1)(0))
+
+
+@emitted
+def bit_count(e: Emitter, word: Value) -> Value:
+    return e.ctpop(word)
 
 
 @emitted
 def word_at(e: Emitter, address: Value) -> Value:
     return e.read(I64, address)
+
+
+@emitted
+def prefetch(e: Emitter, address: Value) -> None:
+    """Start to bring a line into the L2 cache. An address that is not mapped does no harm."""
+    pointer = e.inttoptr(address, I8.as_pointer())
+    e.builtin("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
 
 def _element_address(e: Emitter, data: Value, strides: list[Value], indices: list[Value]) -> Value:

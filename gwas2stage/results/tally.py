@@ -13,18 +13,20 @@ import pyarrow as pa
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
 from gwas2stage.results.parts import row_groups
 from gwas2stage.results.schema import GENOME_WIDE_P, SCHEMAS, SETS, VARIANTS
-from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
+from gwas2stage.stats.inflation import BINS, add_tests, lambda_gc
+from gwas2stage.stats.tails import neg_log10_p
 
 FEW_MINOR_ALLELES = 20
 FREQUENCY_BINS = ("rare", "low_frequency", "common")
 _FAMILY_WISE_ERROR = 0.05
-_ONE = np.uint32(1)
+_GENOME_WIDE_STRENGTH = -math.log10(GENOME_WIDE_P)
 
 
 def frequency_bins(frequency: Floats) -> Ints:
     """Indices into FREQUENCY_BINS: a minor allele frequency below 0.01, below 0.05, or more."""
-    minor = np.minimum(frequency, 1 - frequency) + 1e-12  # 1 - 0.95 must not fall short of 0.05.
-    return (minor >= 0.01).astype(np.int32) + (minor >= 0.05)
+    beyond = np.abs(frequency - 0.5)
+    # Rounding must not take a frequency of 0.05 below itself.
+    return np.add(beyond <= 0.49 + 1e-12, beyond <= 0.45 + 1e-12, dtype=np.int8)
 
 
 class Tally(ABC):
@@ -34,14 +36,9 @@ class Tally(ABC):
 
     def __init__(self, strata: int) -> None:
         # Most bins stay empty, and the pages of a fresh mapping take no memory until they are written.
-        pages = mmap.mmap(-1, len(self.tests) * strata * BINS * _ONE.itemsize, mmap.MAP_PRIVATE)
-        self._histograms = np.frombuffer(pages, _ONE.dtype).reshape(len(self.tests), strata, BINS)
+        pages = mmap.mmap(-1, len(self.tests) * strata * BINS * 4, mmap.MAP_PRIVATE)
+        self._histograms = np.frombuffer(pages, np.uint32).reshape(len(self.tests), strata, BINS)
         self._candidates = [pa.Table.from_batches([], SCHEMAS[self.table_name])]
-
-    def _add_tests(self, test: int, strata: Ints, neg_log10_p: Floats) -> None:
-        if (untested := np.isnan(neg_log10_p)).any():
-            strata, neg_log10_p = strata[~untested], neg_log10_p[~untested]
-        np.add.at(self._histograms[test].reshape(-1), strata * BINS + bins_of(neg_log10_p), _ONE)
 
     @abstractmethod
     def _count(self, table: pa.Table) -> Bools:
@@ -69,20 +66,21 @@ class Tally(ABC):
 
 class VariantTally(Tally):
     table_name, tests = VARIANTS, ("wald", "score")
-    columns = ("effect_allele_frequency", "minor_allele_count", "neg_log_10_p_value", "score_p_value")
+    columns = ("effect_allele_frequency", "minor_allele_count", "neg_log_10_p_value", "score_z")
 
     def __init__(self) -> None:
         super().__init__(len(FREQUENCY_BINS))
         self._hits = np.zeros((len(self.tests), 2), np.int64)
 
     def _count(self, table: pa.Table) -> Bools:
-        frequency, minor_count, wald, score_p = (to_numpy(table[name]) for name in self.columns)
-        strata, threshold = frequency_bins(frequency), -math.log10(GENOME_WIDE_P)
-        for test, strength in enumerate((wald, -np.log10(np.maximum(score_p, 5e-324)))):
-            self._add_tests(test, strata, strength)
-            counts = minor_count[strength > threshold]
+        frequency, minor_count, wald, score_z = (to_numpy(table[name]) for name in self.columns)
+        strata, significant = frequency_bins(frequency), []
+        for test, strengths in enumerate((wald, neg_log10_p(score_z))):
+            add_tests(self._histograms[test], strata, strengths)
+            significant.append(strengths > _GENOME_WIDE_STRENGTH)
+            counts = minor_count[significant[test]]
             self._hits[test] += len(counts), np.count_nonzero(counts < FEW_MINOR_ALLELES)
-        return wald > threshold
+        return significant[0]
 
     def hits(self) -> tuple[pa.Table, Floats]:
         table = pa.concat_tables(self._candidates)
@@ -126,7 +124,7 @@ class SetTally(Tally):
     def _count(self, table: pa.Table) -> Bools:
         strata, strengths = self._read(table)
         for test, strength in enumerate(strengths):
-            self._add_tests(test, strata, strength)
+            add_tests(self._histograms[test], strata, strength)
         return np.logical_or(*self._past_bonferroni(strata, strengths))
 
     def hits(self) -> tuple[pa.Table, Floats]:

@@ -9,6 +9,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.kernels.scores import Scorer
+from gwas2stage.kernels.variants import TraitScores
 from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import VARIANTS
 from gwas2stage.run.blocks import Blocks, choose_kernel
@@ -16,7 +17,7 @@ from gwas2stage.run.catalogue import Catalogue, check_filters
 from gwas2stage.run.execute import execute
 from gwas2stage.run.request import Request
 from gwas2stage.run.study import Study
-from gwas2stage.run.variant_chunk import ScanSetup, VariantChunk, bytes_per_variant
+from gwas2stage.run.variant_chunk import ScanSetup, VariantChunk
 
 _CHUNK_VARIANTS, _CHUNK_BYTES, _CHUNK_CALLS = 2**16, 2**26, 4e9
 _ROW_BYTES, _RECORD_BYTES_NOT_WRITTEN = 76, 28
@@ -37,7 +38,7 @@ class _ScanJob:
             blocks, scorers, request.quality, request.tests.wald_reference == "normal", groups
         )
 
-        variant_bytes = sum(bytes_per_variant(len(model.fits)) for model in study.models)
+        variant_bytes = sum(TraitScores.bytes_per_variant(len(model.fits)) for model in study.models)
         largest = min(_CHUNK_VARIANTS, _CHUNK_BYTES / variant_bytes, _CHUNK_CALLS / len(source.samples))
         rounds = max(
             round(largest / blocks.size / request.threads), 1

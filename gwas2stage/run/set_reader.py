@@ -9,7 +9,6 @@ from scipy.sparse import csr_array, vstack
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.kernels.alleles import count_alleles
 from gwas2stage.kernels.carriers import minor_dosages
-from gwas2stage.kernels.scores import centred_squares
 from gwas2stage.options.study import QualityOptions
 from gwas2stage.run.blocks import Blocks, haploid_warnings
 from gwas2stage.run.set_layout import Sites
@@ -59,9 +58,8 @@ class SetReader:
             for qualifying, trait in zip(found, traits, strict=True):
                 counter, haploid = self._counters[on_x][trait], haploids[trait]
                 moments = counter.moments(block)
-                squares = centred_squares(moments, moments.squares)
-                alleles = count_alleles(moments, squares, haploid)
-                passing = alleles.pass_filters(self._filters) & (squares > 0)
+                alleles = count_alleles(moments, haploid, self._filters)
+                passing = alleles.passing & alleles.varies
                 passing &= alleles.minor_frequency <= self._max_maf * (1 + 1e-12)
                 kept = np.flatnonzero(passing if haploid is None else passing & ~haploid.look_diploid)
                 chosen, frequency = variants[rows][kept], alleles.frequency[kept]

@@ -1,11 +1,13 @@
 """lambda_gc from a histogram of p-values, whose size does not depend on how many there are."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri, ndtri_exp
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.kernels.jit import inline, kernel
 from gwas2stage.stats.tails import LN10
 
 # A bin is the leading bits of the float32 -log10 p + 1/4. Twelve bits of its mantissa keep lambda_gc within
@@ -15,9 +17,26 @@ _FIRST = int(np.float32(_OFFSET).view(np.int32)) >> _SHIFT
 BINS = _OCTAVES << 23 - _SHIFT
 
 
-def bins_of(neg_log10_p: Floats) -> Ints:
-    shifted = np.add(neg_log10_p, _OFFSET, dtype=np.float32)
-    return np.clip((shifted.view(np.int32) >> _SHIFT) - _FIRST, 0, BINS - 1)
+@inline
+def bins_of(neg_log10_p: Any) -> Any:
+    """For a number or an array."""
+    leading_bits = np.float32(neg_log10_p + _OFFSET).view(np.int32) >> _SHIFT
+    return np.minimum(np.maximum(leading_bits - _FIRST, 0), BINS - 1)
+
+
+@kernel()
+def _add_cells(strata: Ints, neg_log10_p: Floats, cells: Ints, histograms: Ints) -> None:
+    # In loops of their own, the bins are found by vectors and the cache misses overlap.
+    for row in range(len(cells)):
+        cells[row] = strata[row] * BINS + bins_of(neg_log10_p[row])
+    for row in range(len(cells)):
+        if not math.isnan(neg_log10_p[row]):
+            histograms[cells[row]] += 1
+
+
+def add_tests(histograms: Ints, strata: Ints, neg_log10_p: Floats) -> None:
+    """Count them in (strata, BINS) `histograms`. NaN is no test."""
+    _add_cells(strata, neg_log10_p, np.empty(len(strata), np.uint32), histograms.reshape(-1))
 
 
 def lambda_gc(histogram: Ints) -> float | None:

@@ -118,7 +118,7 @@ def _path_sum(
     return total
 
 
-@kernel("float64[:, :, ::1], float64[::1], float64[:, ::1], float64[::1]")
+@kernel()
 def _log_tails(matrices: Floats, points: Floats, nodes: Floats, out: Floats) -> None:
     for index in range(len(points)):
         q, matrix, mean = points[index], matrices[index], 0.0

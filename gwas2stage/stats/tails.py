@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from gwas2stage.arrays import Floats
+from gwas2stage.arrays import Floats, Ints
+from gwas2stage.kernels.jit import kernel
 
 LN10 = math.log(10)
 _STEPS_PER_UNIT, _TABLE_END = 256, 8
@@ -43,33 +44,45 @@ def _log_tail(size: Floats, df: int | None) -> Floats:
 
 @lru_cache(maxsize=1024)
 def _cubic_pieces(df: int | None) -> Floats:
-    """(4, steps): Hermite coefficients from the highest power down, good to about 1e-12."""
+    """(steps, 4): Hermite coefficients from the highest power down, good to about 1e-12."""
     nodes = np.arange(_STEPS_PER_UNIT * _TABLE_END + 2) / _STEPS_PER_UNIT
     logarithm = _log_tail(nodes, df)
     value = (0.0 - logarithm) / LN10
     slope = 2 * np.exp(_log_density(nodes, df) - logarithm) / (LN10 * _STEPS_PER_UNIT)
     rise, left, right = np.diff(value), slope[:-1], slope[1:]
-    return np.array([left + right - 2 * rise, 3 * rise - 2 * left - right, left, value[:-1]])
+    return np.column_stack([left + right - 2 * rise, 3 * rise - 2 * left - right, left, value[:-1]])
+
+
+@kernel()
+def _interpolate(statistics: Floats, pieces: Floats, out: Floats, beyond: Ints) -> None:
+    """`beyond` lists the places that are past the table's end, and its last place gets their count."""
+    count = 0
+    for index in range(len(statistics)):
+        size = out[index] = abs(statistics[index])
+        if size < _TABLE_END:
+            piece = np.uint32(size * _STEPS_PER_UNIT)
+            x = size * _STEPS_PER_UNIT - piece
+            out[index] = ((pieces[piece, 0] * x + pieces[piece, 1]) * x + pieces[piece, 2]) * x + pieces[
+                piece, 3
+            ]
+        elif size >= _TABLE_END:
+            beyond[count] = index
+            count += 1
+    beyond[-1] = count
 
 
 def neg_log10_p(statistics: Floats, df: int | None = None) -> Floats:
-    """For t statistics with `df` degrees of freedom, or normal ones. NaN stays NaN.
+    """For a vector of t statistics with `df` degrees of freedom, or of normal ones. NaN stays NaN.
 
-    A table is ten times faster than SciPy's t distribution, which then serves only the far tail.
+    A table is much faster than SciPy's t distribution, which then serves only the far tail.
     """
-    size = np.abs(statistics)
-    offset = np.fmin(size, _TABLE_END) * _STEPS_PER_UNIT
-    piece = offset.astype(np.intp)
-    offset -= piece
-    highest, *lower = _cubic_pieces(df)
-    result = highest.take(piece, mode="clip")
-    for coefficients in lower:
-        result *= offset
-        result += coefficients.take(piece, mode="clip")
-    if (beyond := ~(size < _TABLE_END)).any():
-        result[beyond] = -_log_tail(size[beyond], df) / LN10
+    result, beyond = np.empty(len(statistics)), np.empty(len(statistics) + 1, np.int64)
+    _interpolate(statistics, _cubic_pieces(df), result, beyond)
+    if (far := beyond[: beyond[-1]]).size:
+        result[far] = -_log_tail(result[far], df) / LN10
     return result
 
 
 def p_value(neg_log10: Floats) -> Floats:
-    return np.exp(neg_log10 * -LN10)
+    logarithm = neg_log10 * -LN10
+    return np.exp(logarithm, out=logarithm)
