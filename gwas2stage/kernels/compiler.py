@@ -9,13 +9,14 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gwas2stage.kernels.jit import ENTRY, Deferred, Parameters, target_machine
-from gwas2stage.kernels.vectors import I64, Emitter, Value
+from gwas2stage.kernels.jit import ARRAY_FIELDS, ENTRY, Deferred, Parameters, target_machine
+from gwas2stage.kernels.vectors import I64, Emitter, Value, word_at
 
 _SETTINGS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
@@ -62,23 +63,29 @@ def _build(deferred: Deferred) -> Any:
     return {"emitted": _emitting, "addressing": _addressing}[deferred.kind](deferred.function)
 
 
-def compile_kernel(function: Callable[..., Any], parameters: Parameters, fastmath: bool) -> Any:
-    """A numba `cfunc` that takes each array as its address and then its shape."""
-    names, kinds, arguments = [], [], []
-    for index, parameter in enumerate(parameters):
-        kind, shape = (
-            numba.from_dtype(parameter.dtype),
-            [f"n{index}_{axis}" for axis in range(parameter.dimensions)],
-        )
-        names += [f"a{index}", *shape]
-        kinds += [types.CPointer(kind), *[types.int64] * len(shape)] if shape else [kind]
-        arguments.append(f"carray(a{index}, ({', '.join(shape)},))" if shape else f"a{index}")
-    flags = {"reassoc", "contract", "nsz"} if fastmath else False
-    body = numba.njit(fastmath=flags, **_SETTINGS)(_linked(function))
-    entry = eval(
-        f"lambda {', '.join(names)}: body({', '.join(arguments)})", {"body": body, "carray": numba.carray}
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    return types.voidptr(types.int64), lambda _, builder, __, values: builder.inttoptr(
+        values[0], cgutils.voidptr_t
     )
-    return numba.cfunc(types.void(*kinds))(entry)
+
+
+def compile_kernel(function: Callable[..., Any], parameters: Parameters, fastmath: bool) -> Any:
+    """A numba `cfunc` that takes NumPy arrays as objects, and reads their `data` and `dimensions` fields.
+
+    Asking Python for those would cost more than a small kernel does, and hold the GIL meanwhile.
+    """
+    names, arguments = [f"a{index}" for index in range(len(parameters))], []
+    for name, (dtype, dimensions) in zip(names, parameters, strict=True):
+        data, sizes = (f"word({name} + {ARRAY_FIELDS + field})" for field in (0, 16))
+        shape = "".join(f"word({sizes} + {8 * axis}), " for axis in range(dimensions))
+        array = f"carray(pointer({data}), ({shape or 1}), np.{dtype.type.__name__})"
+        arguments.append(array if dimensions else f"{array}[0]")
+    flags = {"reassoc", "contract", "nsz"} if fastmath else False
+    scope = {"carray": numba.carray, "np": np, "pointer": _pointer, "word": _build(word_at)}
+    scope["body"] = numba.njit(fastmath=flags, **_SETTINGS)(_linked(function))
+    entry = eval(f"lambda {', '.join(names)}: body({', '.join(arguments)})", scope)
+    return numba.cfunc(types.void(*[types.int64] * len(names)))(entry)
 
 
 def object_code(compiled: Any) -> bytes | None:

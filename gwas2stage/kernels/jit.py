@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, wraps
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -26,7 +27,9 @@ from gwas2stage.files import replacing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ENTRY = "gwas2stage_kernel"
+ARRAY_FIELDS = object.__basicsize__  # Where NumPy's PyArrayObject goes on after the header of any object.
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_is_contiguous, _parameter = attrgetter("flags.c_contiguous"), attrgetter("dtype", "ndim")
 _loading = threading.Lock()
 _code_owners: list[object] = []
 
@@ -47,16 +50,7 @@ def inline(function: Function) -> Function:
     return cast(Function, Deferred("inline", function))
 
 
-class Parameter(NamedTuple):
-    dtype: np.dtype[Any]
-    dimensions: int  # 0 for a scalar
-
-    def c_types(self) -> list[Any]:
-        scalar = np.ctypeslib.as_ctypes_type(self.dtype)
-        return [ctypes.c_void_p, *[ctypes.c_int64] * self.dimensions] if self.dimensions else [scalar]
-
-
-Parameters = tuple[Parameter, ...]
+Parameters = tuple[tuple[np.dtype[Any], int], ...]  # Each one's type and dimensions: 0 for a scalar.
 
 
 @cache
@@ -98,7 +92,7 @@ def _ingredients(function: Callable[..., Any]) -> Iterator[bytes]:
 def _toolchain() -> bytes:
     """The CPU, the compiler, and this package's files, whose plain functions write code for the others."""
     sources = map(_file_digest, sorted(Path(__file__).parent.glob("*.py")))
-    return repr((llvm.get_process_triple(), cpu(), llvmlite.__version__, *sources)).encode()
+    return repr((llvm.get_process_triple(), cpu(), llvmlite.__version__, ARRAY_FIELDS, *sources)).encode()
 
 
 def _cache_file(function: Callable[..., Any], parameters: Parameters) -> Path:
@@ -149,32 +143,29 @@ def kernel(signature: str = "", *, fastmath: bool = False) -> Callable[[Function
     """A kernel is compiled for the types that it is given. One that addresses memory by itself must state
     them in a `signature`, such as "int64[:, ::1], float64". `fastmath` lets sums be reordered."""
     stated = tuple(
-        Parameter(np.dtype(name), shape.count(",") + 1 if shape else 0)
+        (np.dtype(name), shape.count(",") + 1 if shape else 0)
         for name, shape in re.findall(r"([a-z]+\d+)(\[[^]]*\])?", signature)
     )
 
     def decorate(function: Function) -> Function:
-        loaded: dict[tuple[Any, ...], Callable[..., None]] = {}
+        loaded: dict[Parameters, Callable[..., None]] = {}
 
-        def load(kinds: tuple[Any, ...]) -> Callable[..., None]:
-            parameters = tuple(map(Parameter._make, kinds))
+        def load(parameters: Parameters) -> Callable[..., None]:
             if stated and parameters != stated:
                 raise TypeError(f"{function.__name__} needs {stated}, not {parameters}")
-            prototype = ctypes.CFUNCTYPE(None, *(kind for item in parameters for kind in item.c_types()))
+            prototype = ctypes.CFUNCTYPE(None, *[ctypes.py_object] * len(parameters))
             with _loading:
-                if kinds not in loaded:
-                    loaded[kinds] = prototype(_address(function, parameters, fastmath))
-            return loaded[kinds]
+                if parameters not in loaded:
+                    loaded[parameters] = prototype(_address(function, parameters, fastmath))
+            return loaded[parameters]
 
         @wraps(function)
         def call(*arguments: Any) -> None:
-            arrays = [np.asarray(argument) for argument in arguments]
-            kinds, values = tuple((array.dtype, array.ndim) for array in arrays), []
-            for array in arrays:
-                if not array.flags.c_contiguous:
-                    raise TypeError(f"{function.__name__} needs C-contiguous arrays")
-                values += [array.ctypes.data, *array.shape] if array.ndim else [array.item()]
-            (loaded.get(kinds) or load(kinds))(*values)
+            arrays = list(map(np.asarray, arguments))
+            if not all(map(_is_contiguous, arrays)):
+                raise TypeError(f"{function.__name__} needs C-contiguous arrays")
+            parameters = tuple(map(_parameter, arrays))
+            (loaded.get(parameters) or load(parameters))(*arrays)
 
         return cast(Function, call)
 

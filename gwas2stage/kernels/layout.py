@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 
 from gwas2stage.arrays import Bools, Bytes, Ints
 
@@ -20,11 +21,9 @@ CENTRED_CALLS = (1, 0, 0, -1)  # Of each code: the effect allele count less one,
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An array that starts on a cache line, and may be read one line past its end."""
+    """An array that starts on a cache line, as Arrow's buffers do, and may be read one line past its end."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 128, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size + 64))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:

@@ -42,7 +42,9 @@ class _Panel:
         self._places, self._pieces, self._width = places, pieces, padded(width, GROUP_SAMPLES)
         self._fine = [is_fine for is_fine, (_, values) in zip(fine, pieces, strict=True) for _ in values.T]
         self._levels: dict[int, tuple[Limbs, DenseProduct]] = {}
-        self._glimpsed = int(np.count_nonzero(places // 4 % sparse.GLIMPSE_STEP < STRIDE_BYTES))
+        self._glimpsed = int(
+            np.count_nonzero(places // 4 % sparse.glimpse_step(len(self._mask)) < STRIDE_BYTES)
+        )
         self._lock = threading.Lock()
 
     def _columns(self) -> Iterator[Floats]:

@@ -32,11 +32,16 @@ from gwas2stage.kernels.vectors import (
     word_at,
 )
 
-GLIMPSE_STEP = 16 * STRIDE_BYTES  # One stride in each so many bytes tells a rare variant from a common one.
 SPARE_ENTRIES = 2  # A listing may write so many past its last.
 _PASS_GROUPS = 6  # Of limbs, whose sums stay in registers.
 _LOW_BITS = 0x5555555555555555
 _WORDS = STRIDE_BYTES // 8
+
+
+@inline
+def glimpse_step(row_bytes: int) -> int:
+    """One stride in each so many bytes tells a rare variant from a common one."""
+    return STRIDE_BYTES * (16 if row_bytes > 8 * STRIDE_BYTES else 1)
 
 
 def _listed(e: Emitter, words: Value, masks: Value, pattern: Value, flip: Value, one: Value) -> Value:
@@ -161,12 +166,13 @@ def sparse_products(
     samples, dense[-1] = len(entries) - SPARE_ENTRIES, 0
     for variant in range(len(addresses)):
         address, baseline, count = addresses[variant], MISSING, 0
-        two, missing, one = count_row(address, mask, GLIMPSE_STEP)
+        two, missing, one = count_row(address, mask, glimpse_step(len(mask)))
         none = glimpsed - two - missing - one
         if one + min(two, none) < sparse_share * glimpsed:
             baseline = TWO_COPIES if two > none else NO_COPY
         else:
-            two, missing, one = count_row(address, mask, STRIDE_BYTES)
+            if glimpsed < samples:
+                two, missing, one = count_row(address, mask, STRIDE_BYTES)
             dense[dense[-1]] = variant
             dense[-1] += 1
         if missing or baseline != MISSING:

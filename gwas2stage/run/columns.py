@@ -1,6 +1,7 @@
 """NumPy results as the columns of a row group."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +9,18 @@ import pyarrow as pa
 from gwas2stage.arrays import Floats, Ints, texts, to_arrow
 from gwas2stage.results.schema import SCHEMAS
 
+_WORDS = pa.dictionary(pa.int32(), pa.string())
+
+
+@cache
+def _vocabulary(*words: str) -> pa.Array:
+    return texts(words)
+
 
 def words(codes: Ints, vocabulary: Sequence[str]) -> pa.Array:
     """Text as a dictionary, which Parquet writes without looking at each row's text."""
-    return pa.DictionaryArray.from_arrays(to_arrow(codes.astype(np.int32)), texts(vocabulary), safe=False)
+    indices = to_arrow(codes.astype(np.int32, copy=False))
+    return pa.DictionaryArray.from_arrays(indices, _vocabulary(*vocabulary), safe=False)
 
 
 def repeated(word: str, count: int) -> pa.Array:
@@ -23,6 +32,13 @@ def numbers(values: Floats) -> pa.Array:
     return to_arrow(values, ~np.isnan(values))
 
 
+@cache
+def _schema(table_name: str, *kinds: int) -> pa.Schema:
+    """With a dictionary for each column whose kind of type says so."""
+    fields = zip(SCHEMAS[table_name], kinds, strict=True)
+    return pa.schema(field.with_type(_WORDS) if kind == _WORDS.id else field for field, kind in fields)
+
+
 def row_group(table_name: str, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
-    fields = [field.with_type(columns[field.name].type) for field in SCHEMAS[table_name]]
-    return pa.Table.from_arrays([columns[field.name] for field in fields], schema=pa.schema(fields))
+    ordered = [columns[name] for name in SCHEMAS[table_name].names]
+    return pa.Table.from_arrays(ordered, schema=_schema(table_name, *(column.type.id for column in ordered)))

@@ -35,7 +35,7 @@ class _TraitRows:
     """What all of a trait's approaches have in common."""
 
     kept: Ints | slice
-    tested: Bools
+    tested: Bools | None  # None if all are.
     runs: list[tuple[slice, int]]  # Of one ploidy each, and at least one.
     columns: dict[str, pa.Array]
 
@@ -86,7 +86,7 @@ class VariantChunk:
         }
         columns["trait"] = repeated(blocks.models()[index].trait, len(statuses))
         runs = list(blocks.slices(self._ploidies[kept], self.size)) or [(slice(0), DIPLOID)]
-        return _TraitRows(kept, statuses == OK, runs, columns)
+        return _TraitRows(kept, None if (tested := statuses == OK).all() else tested, runs, columns)
 
     def table(self, group: int) -> pa.Table:
         index, row, approach = self._setup.groups[group]
