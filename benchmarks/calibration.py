@@ -90,7 +90,9 @@ def tests(genotypes, fits, design):
     squares, df = np.array([fit.outcome_squares for fit in fits]), fits[0].residual_df
     z = estimate(scores, covariances.diagonal(0, 1, 2).ravel(), squares[:, None], df).score_z
     parts = zip(np.split(scores, len(sets), axis=1), covariances, strict=True)
-    return z, np.array([set_tests(part, block, squares / df).skat_neg_log10_p for part, block in parts])
+    designs, whole = np.zeros(len(fits), int), [np.arange(SET_SIZE)]
+    found = [set_tests(part, block[None], designs, squares / df, whole) for part, block in parts]
+    return z, np.array([each.skat_neg_log10_p for each in found])
 
 
 def design_batch(trait, rng, covariates=1, sites=0, group=False, pairs=False):

@@ -8,18 +8,18 @@ from scipy import stats
 from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
 from gwas2stage.stats.mixture import neg_log10_tails
 from gwas2stage.stats.tails import neg_log10_p
-from gwas2stage.stats.tridiagonal import tridiagonal
+from gwas2stage.stats.tridiagonal import tridiagonals
 
 mpmath.mp.dps = 40
 
 
 def neg_log10_tail(weights, points):
     """For a matrix with these eigenvalues: a full one, unless that would be slow."""
-    reduced = np.array([weights, np.zeros(len(weights))])
+    reduced, starts = np.array([[weights, np.zeros(len(weights))]]), np.array([0, len(weights)])
     if len(weights) < 600:
         rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(len(weights), len(weights))))[0]
-        reduced = tridiagonal(rotation * weights @ rotation.T)
-    return neg_log10_tails(np.tile(reduced, (len(points), 1, 1)), points)
+        reduced = tridiagonals((rotation * weights @ rotation.T)[None], np.arange(len(weights)), starts)[0]
+    return neg_log10_tails(reduced, starts, np.zeros(len(points), int), points[:, None])[:, 0]
 
 
 def exact_tail(t, df):

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.genotypes.source import Block
 from gwas2stage.kernels.interface import Moments
+from gwas2stage.kernels.jit import kernel
 from gwas2stage.kernels.projection import COLLINEAR_SHARE
 from gwas2stage.models.null import NullModel
 
@@ -29,17 +30,35 @@ def minor_dosages(
     if major.any():
         values = np.abs(values - np.repeat(major, counts))
     return csr_array(
-        (values, samples.astype(np.int32), starts.astype(np.int32)), (len(variants), moments.samples)
+        (values, samples.astype(np.int32, copy=False), starts.astype(np.int32)),
+        (len(variants), moments.samples),
     )
+
+
+@kernel()
+def _add_shared(starts: Ints, samples: Ints, values: Floats, latest: Ints, chain: Ints, gram: Floats) -> None:
+    """Each sample's entries so far are a chain, from its `latest` or -1: the one before, and the variant."""
+    for variant in range(len(gram)):
+        for entry in range(starts[variant], starts[variant + 1]):
+            sample, value = samples[entry], values[entry]
+            gram[variant, variant] += value * value
+            other = chain[entry, 0] = latest[sample]
+            latest[sample], chain[entry, 1] = entry, variant
+            while other >= 0:
+                gram[variant, chain[other, 1]] += value * values[other]
+                other = chain[other, 0]
+        for earlier in range(variant):
+            gram[earlier, variant] = gram[variant, earlier]
 
 
 def _gram(rows: csr_array) -> Floats:
     variants, samples = rows.shape
-    by_sample = rows.T.tocsr()
-    sparse_work = np.square(np.diff(by_sample.indptr), dtype=float).sum()
-    if sparse_work * _BLAS_SPEED_UP < variants**2 * samples:
-        return (rows @ by_sample).toarray()
-    gram, step = np.zeros((variants, variants)), max(_DENSE_CELLS // variants, 1)
+    gram, carried = np.zeros((variants, variants)), np.bincount(rows.indices)
+    if int(carried @ carried) * _BLAS_SPEED_UP < variants**2 * samples:
+        latest, chain = np.full(samples, -1, np.int32), np.empty((rows.nnz, 2), np.int32)
+        _add_shared(rows.indptr, rows.indices, rows.data, latest, chain, gram)
+        return gram
+    by_sample, step = rows.T.tocsr(), max(_DENSE_CELLS // variants, 1)
     for first in range(0, samples, step):
         dense = by_sample[first : first + step].toarray()
         gram += dense.T @ dense
@@ -59,10 +78,9 @@ class CarrierScores:
     def of(cls, model: NullModel, dosages: csr_array) -> "CarrierScores":
         design, totals = model.design, dosages.sum(axis=1)
         shape = dosages.shape[0], len(design.covariates.samples)
-        on_cohort = csr_array((dosages.data, design.rows[dosages.indices], dosages.indptr), shape)
-        centred = (on_cohort @ design.covariates.matrix)[:, list(design.columns)] - np.outer(
-            totals, design.means
-        )
+        on_cohort = csr_array((dosages.data, design.rows.take(dosages.indices), dosages.indptr), shape)
+        sums = on_cohort @ design.covariates.matrix
+        centred = sums[:, list(design.columns)] - np.outer(totals, design.means)
         along_design = np.column_stack([totals / len(design.rows) ** 0.5, centred @ design.transform])
         scores = np.array([dosages @ fit.projected for fit in model.fits.values()])
         return cls(model, dosages, scores, along_design)

@@ -172,7 +172,7 @@ class Counter:
         )
         sparse.list_carriers(rows.addresses, self._mask, np.where(major == 2, TWO_COPIES, NO_COPY), entries)
         entries = entries[: starts[-1]]
-        return starts, self._rank[entries >> 2], DOSAGE_OF_CODE[entries & 3]
+        return starts, self._rank.take(entries >> 2), DOSAGE_OF_CODE.take(entries & 3)
 
 
 def blanker(heterozygous: Ints, every: Ints, file_samples: int) -> Callable[[PackedBlock], None]:

@@ -26,7 +26,7 @@ def frequency_bins(frequency: Floats) -> Ints:
     """Indices into FREQUENCY_BINS: a minor allele frequency below 0.01, below 0.05, or more."""
     beyond = np.abs(frequency - 0.5)
     # Rounding must not take a frequency of 0.05 below itself.
-    return np.add(beyond <= 0.49 + 1e-12, beyond <= 0.45 + 1e-12, dtype=np.int8)
+    return np.add(beyond <= 0.49 + 1e-12, beyond <= 0.45 + 1e-12, dtype=np.int64)
 
 
 class Tally(ABC):
@@ -90,8 +90,8 @@ class VariantTally(Tally):
         return [
             {
                 "test": test,
-                "n_tested": int(histograms.sum()),
-                "lambda_gc": lambda_gc(histograms.sum(axis=0)),
+                "n_tested": int(histograms.sum(axis=1, dtype=histograms.dtype).sum()),
+                "lambda_gc": lambda_gc(histograms),
                 **{f"lambda_gc_{FREQUENCY_BINS[i]}": lambda_gc(histograms[i]) for i in (2, 1, 0)},
                 "n_hits": int(hits),
                 "n_hits_low_mac": int(sparse_hits),

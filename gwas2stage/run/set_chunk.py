@@ -55,32 +55,42 @@ class _Tester:
         self._dispersions = np.array(
             [fit.outcome_squares / fit.residual_df for fit in found.model.fits.values()]
         )
-        self._outer: Ints = np.empty(0, np.int64)
-        self._covariances: Floats = np.empty(0)
 
-    def _covariances_of(self, rows: Ints) -> Floats:
-        places = np.searchsorted(self._outer, rows)
-        if places[-1] == len(self._outer) or (self._outer[places] != rows).any():
-            del self._covariances
-            self._outer, self._covariances = rows, self._found.covariances(rows, self._weights[rows])
-            return self._covariances
-        span = slice(places[0], places[-1] + 1)
-        if span.stop - span.start == len(rows):
-            return self._covariances[:, span, span]
-        return self._covariances[:, places[:, None], places]
+    def test(self, sets: dict[int, Ints]) -> None:
+        """By their places in the results, with their rows. An outer set comes just before those within it."""
+        outer: Ints = np.empty(0, np.int64)
+        nested: dict[int, Ints] = {}
+        for index, rows in sets.items():
+            if len(rows) > MAX_SKAT_VARIANTS:
+                self._test_burden(index, rows)
+                continue
+            places = np.searchsorted(outer, rows)
+            if places[-1] == len(outer) or (outer[places] != rows).any():
+                self._test_nested(outer, nested)
+                outer, nested, places = rows, {}, np.arange(len(rows))
+            nested[index] = places
+        self._test_nested(outer, nested)
 
-    def test(self, index: int, rows: Ints) -> None:
-        results, scores, designs = self._results, self._scores[:, rows], self._found.designs
-        if len(rows) > MAX_SKAT_VARIANTS:
-            results.status[:, index] = _TOO_MANY_VARIANTS
-            variances = self._found.burden_variances(rows, self._weights[rows])[designs]
-        else:
-            tests = set_tests(scores, self._covariances_of(rows), designs, self._dispersions)
-            variances = tests.burden_variances
-            results.skat_q[:, index], results.skat_strength[:, index] = tests.skat_q, tests.skat_neg_log10_p
-            results.status[:, index] = np.isnan(variances) * _BURDEN_COLLINEAR
-        results.burden_beta[:, index] = scores.sum(axis=1) / variances
-        results.burden_error[:, index] = np.sqrt(self._dispersions / variances)
+    def _test_burden(self, index: int, rows: Ints) -> None:
+        variances = self._found.burden_variances(rows, self._weights[rows])[self._found.designs]
+        self._results.status[:, index] = _TOO_MANY_VARIANTS
+        self._store_burden([index], self._scores[:, rows].sum(axis=1, keepdims=True), variances[:, None])
+
+    def _test_nested(self, outer: Ints, nested: dict[int, Ints]) -> None:
+        if not nested:
+            return
+        results, indices = self._results, list(nested)
+        covariances = self._found.covariances(outer, self._weights[outer])
+        tests = set_tests(
+            self._scores[:, outer], covariances, self._found.designs, self._dispersions, list(nested.values())
+        )
+        results.skat_q[:, indices], results.skat_strength[:, indices] = tests.skat_q, tests.skat_neg_log10_p
+        results.status[:, indices] = np.isnan(tests.burden_variances) * _BURDEN_COLLINEAR
+        self._store_burden(indices, tests.burden_scores, tests.burden_variances)
+
+    def _store_burden(self, indices: list[int], scores: Floats, variances: Floats) -> None:
+        self._results.burden_beta[:, indices] = scores / variances
+        self._results.burden_error[:, indices] = np.sqrt(self._dispersions[:, None] / variances)
 
 
 class SetChunk:
@@ -144,23 +154,23 @@ class SetChunk:
         variants, minor_counts, frequencies = qualifying.joined()
         if not len(variants):
             return
-        usable, tester = np.ones(len(variants), bool), None
-        if complete:
-            found = CarrierScores.of(model, qualifying.dosages())
-            usable, tester = (
-                ~found.is_collinear(),
-                _Tester(found, variant_weights(frequencies, self._setup.weights), results),
-            )
-        for index in sets:
-            members = np.sort(self._members(index))
-            rows = np.minimum(np.searchsorted(variants, members), len(variants) - 1)
-            rows = rows[(variants[rows] == members) & usable[rows]]
-            results.samples[index], results.variants[index] = len(model.design.rows), len(rows)
-            results.minor_count[index] = minor_counts[rows].sum()
-            if tester is None:
-                results.status[:, index] = _TOO_MANY_CARRIERS
-            elif len(rows):
-                tester.test(index, rows)
+        found = CarrierScores.of(model, qualifying.dosages()) if complete else None
+        usable = ~found.is_collinear() if found else np.ones(len(variants), bool)
+        # All the sets' members at once, in order within each set.
+        members = [self._members(index) for index in sets]
+        owners, wanted = np.repeat(np.arange(len(sets)), list(map(len, members))), np.concatenate(members)
+        rows = np.minimum(np.searchsorted(variants, wanted), len(variants) - 1)
+        present = (variants[rows] == wanted) & usable[rows]
+        owners, rows = np.divmod(np.sort(owners[present] * len(variants) + rows[present]), len(variants))
+        places, sizes = slice(sets.start, sets.stop), np.bincount(owners, minlength=len(sets))
+        results.samples[places], results.variants[places] = len(model.design.rows), sizes
+        results.minor_count[places] = np.bincount(owners, minor_counts[rows], len(sets))
+        if found is None:
+            results.status[:, places] = _TOO_MANY_CARRIERS
+            return
+        own_rows = zip(sets, np.split(rows, np.cumsum(sizes)[:-1]), strict=True)
+        tester = _Tester(found, variant_weights(frequencies, self._setup.weights), results)
+        tester.test({index: own for index, own in own_rows if len(own)})
 
     def counts(self) -> Counter[str]:
         return sum(self._warnings, Counter())

@@ -15,6 +15,7 @@ from gwas2stage.stats.tails import LN10
 _SHIFT, _OFFSET, _OCTAVES = 11, 0.25, 14
 _FIRST = int(np.float32(_OFFSET).view(np.int32)) >> _SHIFT
 BINS = _OCTAVES << 23 - _SHIFT
+_RUN_BINS = 512
 
 
 @inline
@@ -39,13 +40,19 @@ def add_tests(histograms: Ints, strata: Ints, neg_log10_p: Floats) -> None:
     _add_cells(strata, neg_log10_p, np.empty(len(strata), np.uint32), histograms.reshape(-1))
 
 
-def lambda_gc(histogram: Ints) -> float | None:
-    """The chi-squared(1) quantile of the median p-value, over its null median."""
-    cumulative = np.cumsum(histogram)
-    count = int(cumulative[-1])
-    if not count:
+def lambda_gc(histograms: Ints) -> float | None:
+    """The chi-squared(1) quantile of the median p-value, over its null median. Strata are pooled."""
+    # Find a run of bins first, and then the bin: most are empty, and a study can have thousands of these.
+    runs = histograms.reshape(-1, BINS // _RUN_BINS, _RUN_BINS)
+    before = np.append(0, np.cumsum(runs.sum(axis=2, dtype=runs.dtype).sum(axis=0), dtype=np.int64))
+    if not (count := int(before[-1])):
         return None
-    middle = np.searchsorted(cumulative, [(count + 1) // 2, count // 2 + 1])
+    middle = np.array([(count + 1) // 2, count // 2 + 1])
+    for place, rank in enumerate(middle):
+        run = np.searchsorted(before, rank) - 1
+        middle[place] = run * _RUN_BINS + np.searchsorted(
+            runs[:, run].sum(axis=0).cumsum(), rank - before[run]
+        )
     centres = ((middle + _FIRST << _SHIFT) + (1 << _SHIFT - 1)).astype(np.int32).view(np.float32)
     log_median = np.logaddexp(*(_OFFSET - centres.astype(float)) * LN10) - math.log(2)
     return float((ndtri_exp(log_median - math.log(2)) / ndtri(0.25)) ** 2)

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from gwas2stage.arrays import Floats
+from gwas2stage.arrays import Floats, Ints
 from gwas2stage.kernels.jit import inline, kernel
 from gwas2stage.stats.tails import LN10
 
@@ -119,22 +119,33 @@ def _path_sum(
 
 
 @kernel()
-def _log_tails(matrices: Floats, points: Floats, nodes: Floats, out: Floats) -> None:
-    for index in range(len(points)):
-        q, matrix, mean = points[index], matrices[index], 0.0
-        for place in range(matrix.shape[1]):
-            mean += matrix[0, place]
-        saddle, at_saddle, curvature = _saddle(matrix, q, q >= mean)
-        width = 1 / math.sqrt(curvature)
-        area = _path_sum(matrix, q, saddle, at_saddle, width, nodes) * _STEP * width
-        log_tail = -at_saddle / 2 - saddle * q + math.log(area / (math.pi * abs(saddle)))
-        out[index] = log_tail if q >= mean else math.log1p(-math.exp(log_tail))
+def _log_tails(
+    matrices: Floats, starts: Ints, chosen: Ints, points: Floats, nodes: Floats, out: Floats
+) -> None:
+    for row in range(len(points)):
+        for part in range(len(starts) - 1):
+            q, matrix, mean = (
+                points[row, part],
+                matrices[chosen[row], :, starts[part] : starts[part + 1]],
+                0.0,
+            )
+            for place in range(matrix.shape[1]):
+                mean += matrix[0, place]
+            saddle, at_saddle, curvature = _saddle(matrix, q, q >= mean)
+            width = 1 / math.sqrt(curvature)
+            area = _path_sum(matrix, q, saddle, at_saddle, width, nodes) * _STEP * width
+            log_tail = -at_saddle / 2 - saddle * q + math.log(area / (math.pi * abs(saddle)))
+            out[row, part] = log_tail if q >= mean else math.log1p(-math.exp(log_tail))
 
 
-def neg_log10_tails(tridiagonals: Floats, points: Floats) -> Floats:
-    """-log10 P(sum of eigenvalue x chi-squared(1) > point), for each (2, size) matrix and its point."""
-    scales = tridiagonals[:, 0].max(axis=1)
-    matrices, out = tridiagonals / scales[:, None, None], np.empty(len(points))
+def neg_log10_tails(tridiagonals: Floats, starts: Ints, chosen: Ints, points: Floats) -> Floats:
+    """-log10 P(sum of eigenvalue x chi-squared(1) > point), for (rows, parts) `points`.
+
+    A row's parts are those of its `chosen` matrix, among what `tridiagonals` gives for those `starts`.
+    """
+    scales = np.maximum.reduceat(tridiagonals[:, 0], starts[:-1], axis=1)
+    matrices, out = tridiagonals / np.repeat(scales, np.diff(starts), axis=1)[:, None], np.empty(points.shape)
     matrices[:, 1] **= 2
-    _log_tails(matrices, np.maximum(points / scales, _LEAST_POINT), np.empty((_TURNS + 1, _NODES)), out)
+    scaled = np.maximum(points / scales[chosen], _LEAST_POINT)
+    _log_tails(matrices, starts, chosen, scaled, np.empty((_TURNS + 1, _NODES)), out)
     return out / -LN10

@@ -1,12 +1,13 @@
 """SKAT and burden tests, from the scores G P r and covariances G P G' of a set's variants."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.stats.mixture import neg_log10_tails
-from gwas2stage.stats.tridiagonal import tridiagonal
+from gwas2stage.stats.tridiagonal import tridiagonals
 
 _CANCELLED_SHARE = 1e-8
 
@@ -18,21 +19,28 @@ def variant_weights(minor_frequencies: Floats, kind: str) -> Floats:
 
 @dataclass(frozen=True)
 class SetTests:
-    """One value for each outcome."""
+    """Each is (outcomes, sets)."""
 
     skat_q: Floats
     skat_neg_log10_p: Floats
+    burden_scores: Floats
     burden_variances: Floats  # NaN where the design explains the burden.
 
 
-def set_tests(scores: Floats, covariances: Floats, designs: Ints, dispersions: Floats) -> SetTests:
-    """For weighted variants. Outcomes of one design share a covariance matrix, and so its eigenvalues.
+def set_tests(
+    scores: Floats, covariances: Floats, designs: Ints, dispersions: Floats, sets: Sequence[Ints]
+) -> SetTests:
+    """For `sets` among some weighted variants. Outcomes of one design share a covariance matrix.
 
     scores: (outcomes, variants).  covariances: (designs, variants, variants).
     dispersions: each outcome's r'Pr / (n - p).
     """
-    squares = np.vecdot(scores, scores) / dispersions
-    reduced = np.array([tridiagonal(covariance) for covariance in covariances])
-    burden = covariances.sum(axis=(1, 2))
-    burden[burden <= _CANCELLED_SHARE * reduced[:, 0].sum(axis=1)] = np.nan
-    return SetTests(squares / dispersions, neg_log10_tails(reduced[designs], squares), burden[designs])
+    members, starts = np.concatenate(sets), np.cumsum([0, *map(len, sets)])
+    scores, dispersions = scores.take(members, axis=1), dispersions[:, None]
+    squares = np.add.reduceat(scores * scores, starts[:-1], axis=1) / dispersions
+    reduced, burden = tridiagonals(covariances, members, starts)
+    burden[burden <= _CANCELLED_SHARE * np.add.reduceat(reduced[:, 0], starts[:-1], axis=1)] = np.nan
+    tails = neg_log10_tails(reduced, starts, designs, squares)
+    return SetTests(
+        squares / dispersions, tails, np.add.reduceat(scores, starts[:-1], axis=1), burden[designs]
+    )
