@@ -73,6 +73,12 @@ def generic(options: argparse.Namespace) -> None:
     report("biobank, compiled for a generic CPU", scan(options, "biobank"), plain)
 
 
+def avx2(options: argparse.Namespace) -> None:
+    limited = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    scan(changed(options, repeats=1), "biobank", 0.1, **limited)
+    report("biobank, compiled for AVX2", scan(options, "biobank"), scan(options, "biobank", **limited))
+
+
 def shortcut(options: argparse.Namespace) -> None:
     """It needs a --plink2 from 2026 or later."""
     ours, words = (
@@ -98,7 +104,7 @@ def regenie(options: argparse.Namespace) -> None:
 
 CASES = {
     case.__name__: case
-    for case in (threads, variants, tenfold, api, uncached, compiling, generic, shortcut, regenie)
+    for case in (threads, variants, tenfold, api, uncached, compiling, generic, avx2, shortcut, regenie)
 }
 
 

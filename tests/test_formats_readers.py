@@ -1,6 +1,7 @@
 """Each reader against values written by hand, or drawn at random and written by another program."""
 
 import gzip
+import itertools
 import os
 import signal
 import subprocess
@@ -18,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pgenlib import PgenWriter
 
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes import bgen_decoding, pgen_header, workers
+from gwas2stage.genotypes import bgen_decoding, pgen_header, vcf, vcf_decoding, workers
 from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import PackedBlock
 from gwas2stage.options.study import Region
@@ -125,6 +126,77 @@ def test_a_bad_vcf_record_is_named(tmp_path, capfd, record, cause):
     with pytest.raises(InputError, match=cause):
         load(vcf=write_vcf(tmp_path / "bad.vcf", "ab", ["1 5 good A G GT 0/1 0/0", record]))
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("keys", ["GT", "GT:DP", "GT:DS", "GT:DP:DS:GP"])
+def test_usual_vcf_records_need_no_library(tmp_path, monkeypatch, keys):
+    rng = np.random.default_rng(len(keys))
+    values = {
+        "GT": ["0/0", "0|1", "1/0", "1|1", "./.", ".|."],
+        "DP": [".", "7", "120"],
+        "GP": [".", "0,0.25,0.75"],
+    }
+    values["DS"] = [".", "0", "1", "2", "2.000", "1.", *(f"{rng.uniform(0, 2):.{d}f}" for d in range(1, 6))]
+
+    def cell():
+        fields = [rng.choice(values[key]) for key in keys.split(":")]
+        return ":".join(fields[: rng.choice([1, 2, 4, 4])])
+
+    records = [[1, position, "v", "A", "G", keys, *(cell() for _ in range(37))] for position in range(1, 21)]
+    path = write_vcf(tmp_path / "usual.vcf", map(str, range(37)), records)
+
+    def dosage(cell):
+        fields = dict(zip(keys.split(":"), cell.split(":"), strict=False))
+        called = NA if "." in fields["GT"] else fields["GT"].count("1")
+        return called if fields.get("DS", ".") == "." else float(fields["DS"])
+
+    windows = tmp_path / "windows.vcf"
+    windows.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    for name in ("calls", "dosages"):
+        monkeypatch.delattr(vcf_decoding, name)
+    for text in path, windows, compress(path):
+        assert_array_equal(load(vcf=text)[1], [list(map(dosage, record[6:])) for record in records])
+
+
+@pytest.mark.parametrize("keys", ["GT", "GT:DS"])
+def test_an_odd_vcf_cell_is_read_as_the_library_reads_it(tmp_path, monkeypatch, keys):
+    cells = [
+        "0/.",
+        "./1",
+        ".",
+        "1",
+        "0/1/1",
+        "0/2",
+        "0/10",
+        "00/1",
+        "0-1",
+        "0/1 ",
+        "0/1:",
+        "0/1:1:1",
+        "0/1:.5",
+    ]
+    cells += [
+        f"0/1:{dosage}"
+        for dosage in ("1e-3", "0.123456", "2.004", "2.5", "-0", "+1", "..", "1,1", "01", "x", "1x")
+    ]
+
+    def outcomes():
+        for cell, last in itertools.product(cells, (False, True)):
+            odd = [1, 7, "v", "A", "G", keys, *[cell, "1/1"][:: -1 if last else 1]]
+            path = write_vcf(
+                tmp_path / "odd.vcf", "ab", [f"1 5 v A G {keys} 0/0 0/1", odd, f"1 9 v A G {keys} 0/1 ./."]
+            )
+            try:
+                yield load(vcf=path)[1].tobytes()
+            except InputError as error:
+                yield str(error)
+
+    monkeypatch.setattr(workers, "stop_idle", lambda: None)  # One worker serves all the files.
+    quick = list(outcomes())
+    monkeypatch.setattr(vcf, "fill_usual", lambda *_: False)
+    assert quick == list(outcomes())
+    monkeypatch.undo()
+    workers.stop_idle()
 
 
 def test_a_pipe_and_a_vcf_without_records_are_refused(tmp_path):

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gwas2stage.compiled import jit
 from gwas2stage.genotypes.source import PackedBlock
-from gwas2stage.kernels import packed
+from gwas2stage.kernels import amx, layout, lookup, packed
 from gwas2stage.kernels.interface import Weights
 from tests import naive
 from tests.support import COMMAND, make_study, read_results
@@ -48,6 +49,39 @@ def test_products_are_within_their_error_bound_at_every_level(seed):
             assert (error <= bound + 1e-14 * abs(weights).sum(axis=0)[:, None]).all()
             finest, reading, levels = products.steps, reading.refined(np.arange(len(block))), levels + 1
         assert levels >= 3 and (finest < 1e-13 * abs(weights).max(axis=0)).all()
+
+
+@pytest.mark.parametrize("unit", [lookup, amx])
+@pytest.mark.parametrize(
+    ("samples", "variants", "limbs"), [(16, 1, 1), (272, 33, 8), (1296, 700, 21), (4112, 64, 97)]
+)
+def test_dense_products_are_exact(unit, samples, variants, limbs):
+    if unit is amx and not amx.is_usable():
+        pytest.skip("this CPU has no AMX")
+    rng = np.random.default_rng(samples)
+    dosages, block = random_block(rng, variants, samples)
+    weights = layout.aligned_zeros((samples, layout.padded(limbs, layout.GROUP_LIMBS)), np.int16)
+    weights[:, :limbs] = rng.integers(-2047, 2048, (samples, limbs))
+    weights[:, 0] = np.resize([32639, *[0] * 15, -32639, *[0] * 15, *[2047] * 16, *[-128] * 16], samples)
+    chosen = layout.filled(rng.permutation(variants), layout.TILE_VARIANTS)
+    rows, out = layout.Rows.of(block.rows), np.zeros((variants, weights.shape[1]), np.int32)
+    unit.Product(weights)(rows.addresses[chosen], chosen, limbs, out)
+    np.testing.assert_array_equal(out, np.nan_to_num(dosages - 1) @ weights)
+
+
+def test_a_glimpse_that_misleads_changes_no_sum():
+    samples, rng = 20_000, np.random.default_rng(0)
+    glimpsed, everyone = np.arange(samples) % 8192 < 512, np.arange(samples)
+    noise = rng.integers(0, 256, (4, samples // 4), np.uint8)
+    plain = np.array([[0b11111111], [0]] * 2, np.uint8)
+    block = PackedBlock(
+        np.where(np.equal.outer([True, True, False, False], glimpsed[::4]), plain, noise), samples
+    )
+    weights, dosages = rng.normal(size=(samples, 60)), block.unpacked().values
+    reading = packed.Panels(Weights(samples, everyone, [(everyone, weights)], [True], [])).read(block)[0]
+    np.testing.assert_array_equal(reading.moments.allele_sum, np.nansum(dosages, axis=1))
+    expected = [(np.nan_to_num(dosages) @ weights).T, (np.isnan(dosages) @ weights).T]
+    np.testing.assert_allclose(reading.products.sums, expected, atol=1e-3)
 
 
 def test_sums_past_32_bits_do_not_overflow():
@@ -95,11 +129,20 @@ def test_accuracy_holds_where_it_is_hardest(hard_study, kernel, traits):
         naive.assert_accurate(found, naive.scan(hard_study, trait, approach))
 
 
-def test_a_generic_cpu_gives_the_same_results(hard_study, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "without"), [("generic", "all"), ("haswell", "avx512"), ("skylake-avx512", "amx")]
+)
+def test_a_lesser_cpu_gives_the_same_results(hard_study, tmp_path, name, without):
+    if without != "all" and f"+{without}" not in jit.cpu()[1]:
+        pytest.skip(f"this CPU has no {without.upper()} to do without")
     options = ["--kernel", "packed", "--minus-nine", "value"]
-    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    lesser = os.environ | {
+        "NUMBA_CPU_NAME": name,
+        "NUMBA_CPU_FEATURES": "",
+        "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
+    }
     words = [*COMMAND, "scan", *hard_study.inputs, *options, "--out", tmp_path / "out"]
-    subprocess.run(list(map(str, words)), env=generic, check=True, capture_output=True)
+    subprocess.run(list(map(str, words)), env=lesser, check=True, capture_output=True)
     pd.testing.assert_frame_equal(read_results(tmp_path / "out"), hard_study.scan(*options), check_exact=True)
 
 

@@ -4,7 +4,7 @@ import ast
 
 from tests.support import ROOT
 
-SHARED = ["errors", "arrays", "files", "progress", "resources", "approaches", "plotting"]
+SHARED = ["errors", "arrays", "files", "progress", "resources", "approaches", "plotting", "compiled"]
 LAYERS = [*SHARED, "options", "samples", "genotypes", "models", "kernels", "stats", "results", "run"]
 LAYERS += ["simulation", "reporting", "cli", "__main__"]
 

@@ -45,3 +45,10 @@ def recode_counts(rows: NDArray[np.uint8]) -> None:
     flips &= 0x55
     flips ^= 0xFF
     rows ^= flips
+
+
+def bed_rows(counts: NDArray[np.int8]) -> NDArray[np.uint8]:
+    """As `pack_counts`, in BED's codes."""
+    rows = pack_counts(counts)
+    recode_counts(rows)
+    return rows

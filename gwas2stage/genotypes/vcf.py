@@ -17,13 +17,14 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes import vcf_decoding
 from gwas2stage.genotypes.bgzf import BlockFile, Cursor
 from gwas2stage.genotypes.chromosomes import HAPLOID, canonical
-from gwas2stage.genotypes.coding import read_steps
+from gwas2stage.genotypes.coding import bed_rows
 from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
-from gwas2stage.genotypes.vcf_decoding import Batch, Wanted
+from gwas2stage.genotypes.vcf_decoding import STEPS, Batch, Wanted
 from gwas2stage.genotypes.vcf_index import read_index
-from gwas2stage.genotypes.vcf_records import open_records
+from gwas2stage.genotypes.vcf_records import TextRecords, open_records
+from gwas2stage.genotypes.vcf_usual import fill_usual
 from gwas2stage.genotypes.workers import Worker, warm_up
 from gwas2stage.samples.ids import FEMALE, unsexed
 
@@ -50,7 +51,8 @@ class VcfSource(SiteSource):
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
             self._records = open_records(self._file)
-            warm_up(min(threads, 1 + self._file.size // _FILE_BYTES_FOR_WORKER))
+            if not isinstance(self._records, TextRecords):
+                warm_up(min(threads, 1 + self._file.size // _FILE_BYTES_FOR_WORKER))
             if Cursor(self._file, self._records.first).at_end():
                 raise InputError(f"{path}: no variants")
             names = self._records.samples
@@ -126,18 +128,36 @@ class VcfSource(SiteSource):
             batches = self._batches(worker, offsets, np.zeros_like(offsets))
             return np.concatenate([worker.call(vcf_decoding.ploidies, batch) for _, batch in batches])
 
+    def _fill_usual(self, offsets: Ints, out: np.ndarray) -> Ints:
+        """Fill the rows that need no htslib, and list the others."""
+        if not isinstance(self._records, TextRecords):
+            return np.arange(len(offsets))
+        cursor, others, counts = (
+            Cursor(self._file, self._records.first),
+            [],
+            np.zeros((1, 4 * out.shape[1]), np.int8),
+        )
+        for index, offset in enumerate(offsets.tolist()):
+            cursor.seek(offset)
+            if not fill_usual(
+                self._records.next(cursor), out[index] if self.has_dosages else counts[0, : len(self.samples)]
+            ):
+                others.append(index)
+            elif not self.has_dosages:
+                out[index] = bed_rows(counts)
+        return np.array(others, np.int64)
+
     def read(self, locators: Ints) -> Block:
-        samples = len(self.samples)
-        with self._worker() as worker:
-            batches = self._batches(worker, *self._locate(locators))
-            if self.has_dosages:
-                values = np.empty((len(locators), samples))
-                for rows, batch in batches:
-                    worker.call(vcf_decoding.dosages, batch)
-                    read_steps(worker.shared, vcf_decoding.STEPS, values[rows])
-                return DosageBlock(values)
-            packed = np.empty((len(locators), -(-samples // 4)), np.uint8)
-            for rows, batch in batches:
-                worker.call(vcf_decoding.calls, batch)
-                packed[rows] = np.ndarray(packed[rows].shape, np.uint8, worker.shared)
-            return PackedBlock(packed, samples)
+        samples, (offsets, places) = len(self.samples), self._locate(locators)
+        width, kind = (samples, np.float64) if self.has_dosages else (-(-samples // 4), np.uint8)
+        out = np.empty((len(locators), width), kind)
+        if (others := self._fill_usual(offsets, out)).size:
+            with self._worker() as worker:
+                for rows, batch in self._batches(worker, offsets[others], places[others]):
+                    worker.call(vcf_decoding.dosages if self.has_dosages else vcf_decoding.calls, batch)
+                    shape = len(others[rows]), width
+                    decoded = np.ndarray(shape, np.float32 if self.has_dosages else np.uint8, worker.shared)
+                    out[others[rows]] = (
+                        np.divide(decoded, STEPS, dtype=float) if self.has_dosages else decoded
+                    )
+        return DosageBlock(out) if self.has_dosages else PackedBlock(out, samples)

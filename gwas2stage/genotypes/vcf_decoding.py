@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gwas2stage.genotypes.coding import Singles, count_steps, pack_counts, recode_counts
+from gwas2stage.genotypes.coding import Singles, bed_rows, count_steps
 
 STEPS = 100_000  # DS has up to five decimals in practice.
 _ROUNDING = 0.01  # By how much a DS that was summed from rounded probabilities may pass its range.
@@ -134,8 +134,7 @@ def calls(shared: mmap, batch: Batch) -> None:
     counts = np.empty(shape, np.int8)
     for row, (genotypes, place) in enumerate(_variants(batch)):
         counts[row, :samples] = genotypes.counts(place)
-    rows = pack_counts(counts)
-    recode_counts(rows)
+    rows = bed_rows(counts)
     shared[: rows.size] = rows.ravel().data
 
 

@@ -8,9 +8,9 @@ from types import ModuleType
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.compiled.jit import kernel
 from gwas2stage.genotypes.source import Block
 from gwas2stage.kernels.interface import OBSERVED, SQUARES, TOTAL, Moments, centred_squares
-from gwas2stage.kernels.jit import kernel
 from gwas2stage.options.study import QualityOptions
 from gwas2stage.samples.ids import FEMALE, MALE
 

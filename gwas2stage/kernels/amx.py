@@ -13,7 +13,8 @@ import numpy as np
 from llvmlite import ir
 
 from gwas2stage.arrays import Bytes, Ints
-from gwas2stage.kernels.jit import cpu, inline, kernel
+from gwas2stage.compiled.jit import cpu, inline, kernel
+from gwas2stage.compiled.vectors import I8, I16, I64, Emitter, Value, at, emitted, like, prefetch
 from gwas2stage.kernels.layout import (
     CENTRED_CALLS,
     GROUP_LIMBS,
@@ -22,7 +23,6 @@ from gwas2stage.kernels.layout import (
     aligned_zeros,
     padded,
 )
-from gwas2stage.kernels.vectors import I8, I16, I64, Emitter, Value, at, emitted, like, prefetch
 
 _ROWS, _LINE = 16, 64
 _REGISTER_BYTES = _ROWS * _LINE

@@ -6,10 +6,10 @@ A mask is a packed row of whole strides, with the low bit set for each sample th
 from llvmlite import ir
 
 from gwas2stage.arrays import Bytes, Floats, Ints
+from gwas2stage.compiled.jit import inline, kernel
+from gwas2stage.compiled.vectors import I8, I32, I64, Emitter, Value, at, emitted, like
 from gwas2stage.kernels.interface import OBSERVED, SQUARES, TOTAL
-from gwas2stage.kernels.jit import inline, kernel
 from gwas2stage.kernels.layout import STRIDE_BYTES
-from gwas2stage.kernels.vectors import I8, I32, I64, Emitter, Value, at, emitted, like
 
 _HALF = STRIDE_BYTES // 2
 _WORDS, _BYTES = ir.VectorType(I64, _HALF // 8), ir.VectorType(I8, _HALF)

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.compiled.jit import kernel
 from gwas2stage.genotypes.source import Block
 from gwas2stage.kernels.interface import Moments
-from gwas2stage.kernels.jit import kernel
 from gwas2stage.kernels.projection import COLLINEAR_SHARE
 from gwas2stage.models.null import NullModel
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.kernels.jit import kernel
+from gwas2stage.compiled.jit import kernel
 from gwas2stage.kernels.layout import GROUP_LIMBS, GROUP_SAMPLES, LANES, aligned_zeros, padded
 
 # The limbs of a covariate and of an outcome, at each level of precision.

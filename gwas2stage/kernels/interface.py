@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints, Numbers
-from gwas2stage.kernels.jit import inline
+from gwas2stage.compiled.jit import inline
 
 OBSERVED, TOTAL, SQUARES = range(3)
 

@@ -14,7 +14,8 @@ import numpy as np
 from llvmlite import ir
 
 from gwas2stage.arrays import Ints
-from gwas2stage.kernels.jit import inline, kernel, target_machine
+from gwas2stage.compiled.jit import inline, kernel, target_machine
+from gwas2stage.compiled.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like, prefetch
 from gwas2stage.kernels.layout import (
     CENTRED_CALLS,
     GROUP_SAMPLES,
@@ -23,7 +24,6 @@ from gwas2stage.kernels.layout import (
     aligned_zeros,
     padded,
 )
-from gwas2stage.kernels.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like, prefetch
 
 _TILE_COLUMNS = 5  # Their sums for a tile of variants stay in registers.
 _STRIDE_SAMPLES = 256  # Their keys stay in the L1 cache.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.kernels.interface import (
     OBSERVED,
     SQUARES,
@@ -15,7 +16,6 @@ from gwas2stage.kernels.interface import (
     mean_of,
     squares_about,
 )
-from gwas2stage.kernels.jit import inline, kernel
 from gwas2stage.models.regression import Fit
 
 COLLINEAR_SHARE = 1e-8  # Of a variant's variance left by the design. Rounding blurs anything smaller.

@@ -4,9 +4,9 @@ import numpy as np
 from llvmlite import ir
 
 from gwas2stage.arrays import Bytes, Ints
-from gwas2stage.kernels.jit import inline, kernel
+from gwas2stage.compiled.jit import inline, kernel
+from gwas2stage.compiled.vectors import I32, I64, Emitter, Value, at, emitted, like
 from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, filled, padded
-from gwas2stage.kernels.vectors import I32, I64, Emitter, Value, at, emitted, like
 
 
 def sideways_scratch(samples: int) -> Ints:

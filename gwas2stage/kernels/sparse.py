@@ -7,18 +7,8 @@ import numpy as np
 from llvmlite import ir
 
 from gwas2stage.arrays import Bytes, Floats, Ints
-from gwas2stage.kernels.bits import count_row, store_moments
-from gwas2stage.kernels.jit import inline, kernel
-from gwas2stage.kernels.layout import (
-    CENTRED_CALLS,
-    GROUP_LIMBS,
-    MISSING,
-    NO_COPY,
-    ONE_COPY,
-    STRIDE_BYTES,
-    TWO_COPIES,
-)
-from gwas2stage.kernels.vectors import (
+from gwas2stage.compiled.jit import inline, kernel
+from gwas2stage.compiled.vectors import (
     I16,
     I32,
     I64,
@@ -30,6 +20,16 @@ from gwas2stage.kernels.vectors import (
     like,
     lowest_bit,
     word_at,
+)
+from gwas2stage.kernels.bits import count_row, store_moments
+from gwas2stage.kernels.layout import (
+    CENTRED_CALLS,
+    GROUP_LIMBS,
+    MISSING,
+    NO_COPY,
+    ONE_COPY,
+    STRIDE_BYTES,
+    TWO_COPIES,
 )
 
 SPARE_ENTRIES = 2  # A listing may write so many past its last.

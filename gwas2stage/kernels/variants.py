@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.kernels.alleles import Haploids, count_alleles
-from gwas2stage.kernels.jit import inline, kernel
 from gwas2stage.kernels.projection import COLLINEAR_SHARE, Scores
 from gwas2stage.options.study import QualityOptions
 

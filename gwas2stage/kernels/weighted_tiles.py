@@ -5,11 +5,11 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.compiled.jit import kernel
+from gwas2stage.compiled.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like
 from gwas2stage.genotypes.source import Block, PackedBlock
-from gwas2stage.kernels.jit import kernel
 from gwas2stage.kernels.layout import LANES, Rows, aligned_zeros, filled
 from gwas2stage.kernels.sideways import sideways_scratch, turn, word_address
-from gwas2stage.kernels.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like
 
 Singles = NDArray[np.float32]
 

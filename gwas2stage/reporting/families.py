@@ -1,6 +1,5 @@
 """What differs between the report of a scan and that of a set run."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -8,10 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
-from gwas2stage.results.schema import GENOME_WIDE_P, VARIANTS
-from gwas2stage.results.tally import frequency_bins
-
-_FAMILY_WISE_ERROR = 0.05
+from gwas2stage.results.schema import GENOME_WIDE_P, GENOME_WIDE_STRENGTH, VARIANTS
+from gwas2stage.results.tally import bonferroni_strength, frequency_bins
 
 
 class Family(ABC):
@@ -48,7 +45,7 @@ class Variants(Family):
         return 2 - frequency_bins(to_numpy(table[self.stratifier]))
 
     def thresholds(self, tested: Ints) -> Floats:
-        return np.full(tested.shape, -math.log10(GENOME_WIDE_P))
+        return np.full(tested.shape, GENOME_WIDE_STRENGTH)
 
 
 def _window_label(size: int) -> str:
@@ -71,7 +68,7 @@ class Sets(Family):
         return np.searchsorted(self._sizes, to_numpy(table[self.stratifier], null=0))
 
     def thresholds(self, tested: Ints) -> Floats:
-        return np.log10(np.maximum(tested, 1) / _FAMILY_WISE_ERROR)
+        return bonferroni_strength(tested)
 
 
 def families_of(record: dict[str, Any]) -> list[Family]:

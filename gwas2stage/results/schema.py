@@ -1,11 +1,14 @@
 """The names and types of a run's output."""
 
+import math
+
 import pyarrow as pa
 
 FORMAT_VERSION = 1
 VARIANTS, SETS = "variants", "sets"
 SUMMARY, HITS, RECORD, LOG = "summary.tsv", "hits.tsv", "run.json", "run.log"
 GENOME_WIDE_P = 5e-8
+GENOME_WIDE_STRENGTH = -math.log10(GENOME_WIDE_P)
 
 _TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
 _NEVER_NULL = {"trait", "approach", "id", "set", "effect_allele", "other_allele", "status"}

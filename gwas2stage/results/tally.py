@@ -1,6 +1,5 @@
 """What the summary needs of one trait and approach, gathered a row group at a time."""
 
-import math
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,14 +11,13 @@ import pyarrow as pa
 
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
 from gwas2stage.results.parts import row_groups
-from gwas2stage.results.schema import GENOME_WIDE_P, SCHEMAS, SETS, VARIANTS
+from gwas2stage.results.schema import GENOME_WIDE_STRENGTH, SCHEMAS, SETS, VARIANTS
 from gwas2stage.stats.inflation import BINS, add_tests, lambda_gc
 from gwas2stage.stats.tails import neg_log10_p
 
 FEW_MINOR_ALLELES = 20
 FREQUENCY_BINS = ("rare", "low_frequency", "common")
 _FAMILY_WISE_ERROR = 0.05
-_GENOME_WIDE_STRENGTH = -math.log10(GENOME_WIDE_P)
 
 
 def frequency_bins(frequency: Floats) -> Ints:
@@ -27,6 +25,11 @@ def frequency_bins(frequency: Floats) -> Ints:
     beyond = np.abs(frequency - 0.5)
     # Rounding must not take a frequency of 0.05 below itself.
     return np.add(beyond <= 0.49 + 1e-12, beyond <= 0.45 + 1e-12, dtype=np.int64)
+
+
+def bonferroni_strength(tested: Ints) -> Floats:
+    """The -log10 p that a hit passes, in each family of that many tests."""
+    return np.log10(np.maximum(tested, 1) / _FAMILY_WISE_ERROR)
 
 
 class Tally(ABC):
@@ -77,7 +80,7 @@ class VariantTally(Tally):
         strata, significant = frequency_bins(frequency), []
         for test, strengths in enumerate((wald, neg_log10_p(score_z))):
             add_tests(self._histograms[test], strata, strengths)
-            significant.append(strengths > _GENOME_WIDE_STRENGTH)
+            significant.append(strengths > GENOME_WIDE_STRENGTH)
             counts = minor_count[significant[test]]
             self._hits[test] += len(counts), np.count_nonzero(counts < FEW_MINOR_ALLELES)
         return significant[0]
@@ -118,8 +121,7 @@ class SetTally(Tally):
 
     def _past_bonferroni(self, strata: Ints, strengths: Floats) -> Bools:
         """(tests, rows). The threshold only tightens as rows are added."""
-        tested = np.maximum(self._histograms.sum(axis=2), 1)
-        return strengths > np.log10(tested / _FAMILY_WISE_ERROR)[:, strata]
+        return strengths > bonferroni_strength(self._histograms.sum(axis=2))[:, strata]
 
     def _count(self, table: pa.Table) -> Bools:
         strata, strengths = self._read(table)

@@ -21,7 +21,7 @@ from gwas2stage.run.study import Study
 DIPLOID, ON_X = -1, HAPLOID.index("X")
 HAPLOID_HETEROZYGOTES = "heterozygous haploid calls"
 DIPLOID_SITES = "haploid sites that look diploid"
-_SMALL_CALLS = 3e7  # Fewer are done before the packed kernel could be loaded.
+_SMALL_CALLS = 3e7  # Fewer take no longer in float64, and then need less to be compiled.
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 2**22, 2**26
 _MANY_TRAIT_VARIANTS = 4096
 _PACKED_VARIANTS, _DOSAGE_VARIANTS = 512, 64  # Enough to repay a pass over the weights.

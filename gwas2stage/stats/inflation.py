@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri, ndtri_exp
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.kernels.jit import inline, kernel
+from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.stats.tails import LN10
 
 # A bin is the leading bits of the float32 -log10 p + 1/4. Twelve bits of its mantissa keep lambda_gc within

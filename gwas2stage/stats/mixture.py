@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.kernels.jit import inline, kernel
+from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.stats.tails import LN10
 
 _STEP, _MOST_NODES, _NEGLIGIBLE = 0.1, 400, 1e-13

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gwas2stage.arrays import Floats
-from gwas2stage.kernels.jit import inline, kernel
+from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.stats.tails import neg_log10_p, p_value
 
 _EPSILON = sys.float_info.epsilon

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.kernels.jit import kernel
+from gwas2stage.compiled.jit import kernel
 
 LN10 = math.log(10)
 _STEPS_PER_UNIT, _TABLE_END = 256, 8

@@ -10,8 +10,8 @@ from llvmlite import ir
 from scipy.linalg import cython_lapack
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.kernels.jit import kernel
-from gwas2stage.kernels.vectors import Emitter, Value, at, emitted
+from gwas2stage.compiled.jit import kernel
+from gwas2stage.compiled.vectors import Emitter, Value, at, emitted
 
 _BLOCK = 16  # LAPACK's own 32 is slower at the size of a gene.
 

@@ -15,8 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gwas2stage.kernels.jit import ARRAY_FIELDS, ENTRY, Deferred, Parameters, target_machine
-from gwas2stage.kernels.vectors import I64, Emitter, Value, word_at
+from gwas2stage.compiled.jit import ARRAY_FIELDS, ENTRY, Deferred, Parameters, target_machine
+from gwas2stage.compiled.vectors import I64, Emitter, Value, word_at
 
 _SETTINGS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 

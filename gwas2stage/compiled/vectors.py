@@ -1,4 +1,4 @@
-"""Short-hand for the LLVM vector code of the packed kernels, which address memory by plain integers."""
+"""Short-hand for the LLVM vector code of kernels, which addresses memory by plain integers."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from llvmlite import ir
 
-from gwas2stage.kernels.jit import Deferred
+from gwas2stage.compiled.jit import Deferred
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 Value = Any

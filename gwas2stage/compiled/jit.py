@@ -24,6 +24,7 @@ import numpy as np
 
 from gwas2stage.errors import InputError
 from gwas2stage.files import replacing
+from gwas2stage.progress import log
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ENTRY = "gwas2stage_kernel"
@@ -74,35 +75,30 @@ def target_machine() -> llvm.TargetMachine:
 
 
 @cache
-def _file_digest(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).digest()
+def _package_digest(package: Path) -> bytes:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(package.glob("*.py"))))).digest()
 
 
-def _ingredients(function: Callable[..., Any]) -> Iterator[bytes]:
-    """A function's file, and the constants and deferred functions that it names, wherever they are from."""
-    yield _file_digest(Path(function.__code__.co_filename))
+def _ingredients(function: Callable[..., Any]) -> Iterator[object]:
+    """A function's package, and the numbers and deferred functions that it names, wherever they are from."""
+    yield _package_digest(Path(function.__code__.co_filename).parent)
     for value in map(function.__globals__.get, function.__code__.co_names):
         if isinstance(value, Deferred):
             yield from _ingredients(value.function)
         elif isinstance(value, int | float):
-            yield repr(value).encode()
-
-
-@cache
-def _toolchain() -> bytes:
-    """The CPU, the compiler, and this package's files, whose plain functions write code for the others."""
-    sources = map(_file_digest, sorted(Path(__file__).parent.glob("*.py")))
-    return repr((llvm.get_process_triple(), cpu(), llvmlite.__version__, ARRAY_FIELDS, *sources)).encode()
+            yield value
 
 
 def _cache_file(function: Callable[..., Any], parameters: Parameters) -> Path:
     cache_home = (
         os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     )
-    digest = hashlib.sha256(
-        b" ".join([_toolchain(), repr(parameters).encode(), *_ingredients(function)])
-    ).hexdigest()[:20]
-    return Path(cache_home, "gwas2stage", f"{function.__name__}-{digest}.o")
+    target = llvm.get_process_triple(), cpu(), ARRAY_FIELDS
+    compiler = llvmlite.__version__, _package_digest(Path(__file__).parent)
+    recipe = repr((target, compiler, function.__module__, parameters, *_ingredients(function)))
+    return Path(
+        cache_home, "gwas2stage", f"{function.__name__}-{hashlib.sha256(recipe.encode()).hexdigest()[:20]}.o"
+    )
 
 
 def _cached_code(function: Callable[..., Any], parameters: Parameters) -> bytes | None:
@@ -122,10 +118,18 @@ def _store_code(function: Callable[..., Any], parameters: Parameters, code: byte
             temporary.write_bytes(hashlib.sha256(code).digest() + code)
 
 
+@cache
+def _announce_compiling() -> None:
+    log.info(
+        "Compiling kernels for this type of CPU, which takes some seconds. Later runs load them from a cache"
+    )
+
+
 def _address(function: Callable[..., Any], parameters: Parameters, fastmath: bool) -> int:
     code = _cached_code(function, parameters)
     if code is None:
-        from gwas2stage.kernels.compiler import compile_kernel, object_code
+        _announce_compiling()
+        from gwas2stage.compiled.compiler import compile_kernel, object_code
 
         compiled = compile_kernel(function, parameters, fastmath)
         if (code := object_code(compiled)) is None:

@@ -1,0 +1,77 @@
+"""Kernels as cached machine code."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from gwas2stage.compiled.jit import kernel
+
+SCRIPT = """
+import numpy as np
+from formulas.line import shifted
+from gwas2stage.compiled.jit import kernel
+from limits import FACTOR
+
+@kernel()
+def apply(values):
+    values[0] = FACTOR * shifted(values[0])
+
+for values in np.array([1.5]), np.array([1]):
+    apply(values)
+    print(values[0])
+"""
+FORMULA = "from gwas2stage.compiled.jit import inline\n@inline\ndef shifted(x):\n    return x + {}\n"
+FOR_ANOTHER_CPU = """
+import numpy as np
+from gwas2stage.compiled import compiler, jit
+from gwas2stage.kernels import amx, lookup
+
+def compile_only(function, parameters, fastmath):
+    print(len(compiler.object_code(compiler.compile_kernel(function, parameters, fastmath))))
+    raise InterruptedError
+
+jit._address = compile_only
+for unit in lookup, amx:
+    try:
+        unit.Product(np.zeros((16, 8), np.int16))(*np.zeros((2, 32), np.int64), 8, np.zeros((1, 8), np.int32))
+    except InterruptedError:
+        pass
+"""
+
+
+def output(*words, **variables):
+    done = subprocess.run(
+        [sys.executable, "-B", *words], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_a_change_to_anything_that_a_kernel_names_compiles_it_again(tmp_path):
+    for folder in ("main", "formulas"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "main/script.py").write_text(SCRIPT)
+    for factor, shift, expected in (2, 1, ["5.0", "4"]), (3, 1, ["7.5", "6"]), (3, 2, ["10.5", "9"]):
+        (tmp_path / "limits.py").write_text(f"FACTOR = {factor}")
+        (tmp_path / "formulas/line.py").write_text(FORMULA.format(shift))
+        variables = {
+            "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]),
+            "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
+        }
+        assert output(tmp_path / "main/script.py", **variables) == expected
+
+
+@pytest.mark.parametrize("values", [np.zeros(4), np.zeros((2, 2), np.int64), np.zeros(8, np.int64)[::2]])
+def test_arrays_that_a_kernel_would_misread_are_refused(values):
+    with pytest.raises(TypeError, match="needs"):
+        kernel("int64[::1]")(lambda values: None)(values)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for an x86 CPU")
+def test_the_widest_products_compile_on_a_machine_that_cannot_run_them():
+    sizes = output("-c", FOR_ANOTHER_CPU, NUMBA_CPU_NAME="sapphirerapids", NUMBA_CPU_FEATURES="")
+    assert len(sizes) == 2 and min(map(int, sizes)) > 1000
