@@ -1,5 +1,6 @@
 """BED, BIM and FAM files as people have them."""
 
+import io
 import subprocess
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gwas2stage.genotypes import records
 from tests.support import (
     assert_same_results,
     invoke,
@@ -23,6 +25,7 @@ SPELLINGS = {
     "spaces": lambda text: text.replace("\t", " "),
     "aligned": lambda text: "  " + text.replace("\t", "   ").replace("\n", " \t\n "),
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
     "no final newline": lambda text: text.rstrip(),
     "byte-order mark": lambda text: "\ufeff" + text,
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
@@ -105,11 +108,45 @@ def test_a_family_whose_name_starts_with_a_hash_keeps_its_place(study):
     pd.testing.assert_frame_equal(study.write().scan(), clean)
 
 
-def test_a_lost_fam_line_that_fits_the_size_is_pointed_out(study):
-    words = ["scan", *study.inputs, "--quiet", "--overwrite", "--out", study.directory / "out"]
-    assert not succeed(*words).stderr
+def test_a_lost_fam_line_that_fits_the_size_is_refused(study):
+    study.scan()
     edit(study, ".fam", lambda data: data.partition(b"\n")[2])
-    assert "has that lost a line?" in succeed(*words).stderr
+    assert "restore the line that the FAM file has lost" in refused(study)
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_stray_bits_past_the_last_sample_change_nothing(study, noise):
+    clean, samples = study.scan(), len(study.genotypes)
+    assert samples % 4
+
+    def soil(data):
+        rows = np.frombuffer(data, np.uint8, offset=3).reshape(-1, -(-samples // 4)).copy()
+        bits = np.random.default_rng(0).integers(0, 256, len(rows), np.uint8) if noise else np.uint8(255)
+        rows[:, -1] |= bits << 2 * (samples % 4)
+        return data[:3] + rows.tobytes()
+
+    edit(study, ".bed", soil)
+    out = study.directory / "soiled"
+    assert ("lost a line?" in succeed("scan", *study.inputs, "--quiet", "--out", out).stderr) == noise
+    pd.testing.assert_frame_equal(read_results(out), clean)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_records_are_split_as_python_splits_them(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(records, "_READ_BYTES", int(rng.choice([7, 64, 1000])))
+    ending = ["\n", "\r\n", "\r"][seed % 3]
+    words = ["".join(rng.choice(list("aé1:"), rng.choice([1, 2, 31, 70]))) for _ in range(300)]
+    gaps = [rng.choice([" ", "\t", " \t "]) if i % 3 else ending * (1 + i % 2) for i in range(1, 301)]
+    text = "".join(word + gap for word, gap in zip(words, gaps, strict=True))[
+        : None if seed % 2 else -len(gaps[-1])
+    ]
+    found = [
+        (line, [batch.column(index)[row].as_py() for index in range(3)])
+        for batch in records.read_records(Path("file"), io.BytesIO(text.encode()), 3)
+        for row, line in enumerate(batch.lines)
+    ]
+    assert found == [(number, line.split()) for number, line in enumerate(text.splitlines(), 1) if line]
 
 
 def test_an_absent_file_is_named(study):

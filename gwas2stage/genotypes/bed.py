@@ -17,7 +17,11 @@ from gwas2stage.samples.ids import SampleIds, sex_codes
 
 _MAGIC, _VARIANT_MAJOR = b"\x6c\x1b", b"\x01"
 _HEADER_BYTES, _PAGE_BYTES = 3, 4096
-_ROWS_CHECKED = 64
+_ROWS_CHECKED = 256
+_MISSING, _MOST_MISSING_SHARE = (
+    1,
+    0.1,
+)  # Of a person's calls. Stray bits read as missing a quarter of the time.
 _ENDINGS = (".bed", ".bim", ".fam")
 
 
@@ -66,10 +70,14 @@ class BedSource(Source):
         """A FAM file can lose up to three lines and still fit the size, but their calls stay behind."""
         if used := len(self.samples) % 4:
             spare = self.read(np.arange(min(self._count, _ROWS_CHECKED))).rows[:, -1] >> 2 * used
-            if (spare != spare[0]).any():
-                log.warning(
-                    f"{self._bed} has calls past the last sample of {self._fam.name}: has that lost a line?"
-                )
+            if (spare == spare[0]).all():
+                return
+            fault = (
+                f"{self._bed} has calls past the last sample of {self._fam.name}, where there should be zeros"
+            )
+            if np.mean(spare & 3 == _MISSING) < _MOST_MISSING_SHARE:
+                raise InputError(f"{fault}: restore the line that the FAM file has lost")
+            log.warning(f"{fault}: has that file lost a line?")
 
     def _check_size(self, variants: int) -> None:
         expected = _HEADER_BYTES + variants * self._width

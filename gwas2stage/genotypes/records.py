@@ -1,7 +1,7 @@
 """Whitespace-delimited records, such as BIM and FAM lines, streamed as Arrow columns."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -9,13 +9,17 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from llvmlite import ir
 
-from gwas2stage.arrays import Ints, to_arrow, to_numpy
+from gwas2stage.arrays import Bytes, Ints, to_arrow, to_numpy
+from gwas2stage.compiled.jit import kernel
+from gwas2stage.compiled.vectors import I8, I64, Emitter, Value, at, bit_count, emitted, like, lowest_bit
 from gwas2stage.errors import InputError
 from gwas2stage.options.study import MAX_POSITION
 
 MAX_LINE_BYTES = 2**26  # Room for a structural variant's spelt-out allele.
 _READ_BYTES = 2**20
+_STEP = 32
 _STANDARD_FIELDS = 6  # Later ones may be free text.
 
 
@@ -65,6 +69,43 @@ def _whole_numbers(text: pa.Array) -> Ints | None:
     )
 
 
+def _compared(operator: str, byte: bytes) -> Callable[..., int]:
+    """For kernels: a bit for each of the `_STEP` bytes at an address."""
+
+    def emit(e: Emitter, address: Value) -> Value:
+        found = e.read(ir.VectorType(I8, _STEP), address)
+        return e.zext(
+            e.bitcast(e.icmp_unsigned(operator, found, like(found, ord(byte))), ir.IntType(_STEP)), I64
+        )
+
+    return emitted(emit)
+
+
+_letters, _returns, _newlines = _compared(">", b" "), _compared("==", b"\r"), _compared("==", b"\n")
+
+
+@kernel("uint8[::1], int32[::1], int32[::1], int64[::1]")
+def _find_edges(text: Bytes, edges: Ints, ends: Ints, counts: Ints) -> None:
+    """Where each field starts and stops, how many edges come before each line's end, and both counts.
+
+    `text` has a spare byte at its start, and `_STEP` at its end.
+    """
+    edge = line = 0
+    for first in range(0, len(text) - 1 - _STEP, _STEP):
+        before, here = at(text, first), at(text, first + 1)
+        changes, breaks = (
+            _letters(here) ^ _letters(before),
+            _returns(here) | _newlines(here) & ~_returns(before),
+        )
+        while breaks:
+            ends[line] = edge + bit_count(changes & (breaks ^ breaks - 1))
+            breaks, line = breaks & breaks - 1, line + 1
+        while changes:
+            edges[edge] = first + lowest_bit(changes)
+            changes, edge = changes & changes - 1, edge + 1
+    counts[0], counts[1] = edge, line
+
+
 def _split(path: Path, text: bytes, lines_before: int) -> tuple[Records, int]:
     """The records of `text`, which ends with a newline, and its count of lines."""
     try:
@@ -72,26 +113,19 @@ def _split(path: Path, text: bytes, lines_before: int) -> tuple[Records, int]:
     except UnicodeDecodeError as error:
         line = lines_before + text.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text: save the file as UTF-8") from None
-    data = np.frombuffer(text, np.uint8)
-    edges = np.flatnonzero(np.diff(data > ord(" "), prepend=False)).astype(np.int32)
-    newlines = np.flatnonzero(data == ord("\n")).astype(np.int32)
-    ends = _line_ends(edges, newlines)
+    edges, ends, counts = (
+        np.empty(len(text) + 1, np.int32),
+        np.empty(len(text) + 1, np.int32),
+        np.empty(2, np.int64),
+    )
+    _find_edges(np.frombuffer(b"".join([b" ", text, b" " * _STEP]), np.uint8), edges, ends, counts)
+    edges, ends = edges[: counts[0]], ends[: counts[1]]
     widths = np.diff(ends, prepend=0) // 2
     rows = np.flatnonzero(widths)
     firsts = ends[rows] - 2 * widths[rows]
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
     pieces = pa.Array.from_buffers(pa.string(), max(len(edges) - 1, 0), buffers)
-    return Records(path, lines_before + rows + 1, widths[rows], pieces, firsts), len(newlines)
-
-
-def _line_ends(edges: Ints, newlines: Ints) -> Ints:
-    """How many edges come before the end of each line."""
-    step, rest = divmod(len(edges), len(newlines))
-    if (
-        step and not rest and np.array_equal(edges[step - 1 :: step], newlines)
-    ):  # A tidy file needs no search.
-        return np.arange(step, len(edges) + 1, step)
-    return np.searchsorted(edges, newlines, side="right")
+    return Records(path, lines_before + rows + 1, widths[rows], pieces, firsts), len(ends)
 
 
 def _refuse_quoted(first: Records) -> None:
@@ -108,7 +142,7 @@ def read_records(path: Path, stream: BinaryIO, least_fields: int, header: bool =
         if len(rest) == MAX_LINE_BYTES:
             line = lines_before + text.count(b"\n") + 1
             raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
-        text = (text + rest).removeprefix(codecs.BOM_UTF8).removesuffix(b"\n") + b"\n"
+        text = (text + rest).removeprefix(codecs.BOM_UTF8) + b"\n" * (not (rest or text).endswith(b"\n"))
         records, lines = _split(path, text, lines_before)
         lines_before += lines
         if header and width is None:
