@@ -3,7 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 
 from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
 from gwas2stage.stats.mixture import neg_log10_tails
@@ -15,11 +15,32 @@ mpmath.mp.dps = 40
 
 def neg_log10_tail(weights, points):
     """For a matrix with these eigenvalues: a full one, unless that would be slow."""
-    reduced, starts = np.array([[weights, np.zeros(len(weights))]]), np.array([0, len(weights)])
+    unit, starts = weights.max(), np.array([0, len(weights)])
+    reduced = np.array([[weights / unit, np.zeros(len(weights))]])
     if len(weights) < 600:
         rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(len(weights), len(weights))))[0]
-        reduced = tridiagonals((rotation * weights @ rotation.T)[None], np.arange(len(weights)), starts)[0]
-    return neg_log10_tails(reduced, starts, np.zeros(len(points), int), points[:, None])[:, 0]
+        reduced, unit, _ = tridiagonals(
+            (rotation * weights @ rotation.T)[None], np.arange(len(weights)), starts
+        )
+    return neg_log10_tails(reduced, starts, np.zeros(len(points), int), points[:, None] / unit)[:, 0]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tridiagonal_parts_keep_their_eigenvalues_and_sums(seed):
+    rng = np.random.default_rng(seed)
+    factors = rng.normal(size=(2, 70, rng.choice([1, 9, 200]))) * np.exp(rng.normal(0, 3, (70, 1)))
+    factors[:, :, 1:] *= rng.random(factors[:, :, 1:].shape) < rng.choice([0.01, 1])
+    matrices = factors @ factors.transpose(0, 2, 1) if seed else np.tile(np.eye(70), (2, 1, 1))
+    matrices *= rng.choice([1e-190, 1, 1e190])
+    parts = [rng.permutation(70)[:size] for size in (70, 1, 2, 3, 4, 5, 8, 33)]
+    starts = np.cumsum([0, *map(len, parts)])
+    reduced, units, sums = tridiagonals(matrices, np.concatenate(parts), starts)
+    for index, part in np.ndindex(units.shape):
+        matrix = matrices[index][np.ix_(parts[part], parts[part])] / units[index, part]
+        diagonal, beside = reduced[index, :, starts[part] : starts[part + 1]]
+        assert beside[0] == 0 and sums[index, part] / units[index, part] == pytest.approx(matrix.sum())
+        found = linalg.eigvalsh_tridiagonal(diagonal, beside[1:])
+        np.testing.assert_allclose(found, np.linalg.eigvalsh(matrix), rtol=0, atol=1e-13)
 
 
 def exact_tail(t, df):

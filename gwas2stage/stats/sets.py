@@ -38,9 +38,9 @@ def set_tests(
     members, starts = np.concatenate(sets), np.cumsum([0, *map(len, sets)])
     scores, dispersions = scores.take(members, axis=1), dispersions[:, None]
     squares = np.add.reduceat(scores * scores, starts[:-1], axis=1) / dispersions
-    reduced, burden = tridiagonals(covariances, members, starts)
-    burden[burden <= _CANCELLED_SHARE * np.add.reduceat(reduced[:, 0], starts[:-1], axis=1)] = np.nan
-    tails = neg_log10_tails(reduced, starts, designs, squares)
+    reduced, units, burden = tridiagonals(covariances, members, starts)
+    burden[burden <= _CANCELLED_SHARE * units * np.add.reduceat(reduced[:, 0], starts[:-1], axis=1)] = np.nan
+    tails = neg_log10_tails(reduced, starts, designs, squares / units[designs])
     return SetTests(
         squares / dispersions, tails, np.add.reduceat(scores, starts[:-1], axis=1), burden[designs]
     )

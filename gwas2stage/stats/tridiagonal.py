@@ -1,98 +1,141 @@
-"""Parts of symmetric matrices to tridiagonal ones with the same eigenvalues.
+"""Parts of symmetric matrices to tridiagonal ones with the same eigenvalues, by Householder reflections.
 
-SciPy's Python wrapper of LAPACK's dsytrd holds the GIL, so this calls the one that SciPy exports for Cython.
+LAPACK's dsytrd calls BLAS several times for each row, and threads then queue for OpenBLAS's one lock. Here a
+single pass over the lower triangle applies a reflection, and multiplies by the next one's vector.
 """
 
-import ctypes
+import math
+from functools import reduce
 
 import numpy as np
 from llvmlite import ir
-from scipy.linalg import cython_lapack
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.compiled.jit import kernel
-from gwas2stage.compiled.vectors import Emitter, Value, at, emitted
+from gwas2stage.compiled.jit import inline, kernel
+from gwas2stage.compiled.vectors import I64, Emitter, Value, at, emitted
+from gwas2stage.kernels.layout import aligned_empty, padded
 
-_BLOCK = 16  # LAPACK's own 32 is slower at the size of a gene.
-
-
-def _exported(name: str) -> int:
-    capsule, api = cython_lapack.__pyx_capi__[name], ctypes.pythonapi
-    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))(capsule)
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(pointer(("PyCapsule_GetPointer", api))(capsule, label))
-
-
-_DSYTRD = _exported("dsytrd")
+_SIDE = 4  # The triangle is held as squares of this side, row by row, and whole on the diagonal.
+_DOUBLE = ir.DoubleType()
+_ROW, _ROW_BYTES = ir.VectorType(_DOUBLE, _SIDE), 8 * _SIDE
+# The work vectors. The matrix still lacks the term -(last x update' + update x last').
+_LAST, _UPDATE, _NEXT, _PRODUCT = range(4)
+_NEGLIGIBLE = 1e-200  # Of a row's squares, where the largest diagonal entry is 1.
 
 
 @emitted
-def _call(
-    e: Emitter,
-    dsytrd: Value,
-    integers: Value,
-    matrix: Value,
-    diagonal: Value,
-    beside: Value,
-    factors: Value,
-    work: Value,
-) -> None:
-    """`integers` are the letter of the triangle, the order, the size of `work`, and room for the status."""
-    triangle, order, room, status = (e.add(integers, integers.type(4 * place)) for place in range(4))
-    arguments = [triangle, order, matrix, order, diagonal, beside, factors, work, room, status]
-    signature = ir.FunctionType(ir.VoidType(), [address.type for address in arguments])
-    e.call(e.inttoptr(dsytrd, signature.as_pointer()), arguments)
+def _pass_band(e: Emitter, squares: Value, band: Value, vectors: Value, apart: Value) -> None:
+    """Bring a band of rows up to date, and add its share of the matrix times the next vector."""
+
+    def place(vector: int, square: Value) -> Value:
+        return e.step(e.step(vectors, apart, vector), square, _ROW_BYTES)
+
+    def multiply_add(left: Value, right: Value, total: Value) -> Value:
+        return e.builtin(f"llvm.fmuladd.v{_SIDE}f64", _ROW, left, right, total)
+
+    own = [
+        [e.spread(e.read(_DOUBLE, place(vector, band), 8 * row), _SIDE) for vector in range(3)]
+        for row in range(_SIDE)
+    ]
+    sums = [e.variable(_ROW(None)) for _ in range(_SIDE)]
+    with e.loop(I64(0), e.add(band, I64(1))) as square:
+        last, update, following, product = (e.read(_ROW, place(vector, square)) for vector in range(4))
+        address = e.step(squares, square, _SIDE * _ROW_BYTES)
+        for row, (scalars, total) in enumerate(zip(own, sums, strict=True)):
+            entries = multiply_add(e.fneg(scalars[_LAST]), update, e.read(_ROW, address, row * _ROW_BYTES))
+            entries = multiply_add(e.fneg(scalars[_UPDATE]), last, entries)
+            e.write(entries, address, row * _ROW_BYTES)
+            e.store(multiply_add(entries, following, e.load(total)), total)
+            product = multiply_add(entries, scalars[_NEXT], product)
+        e.write(product, place(_PRODUCT, square))
+    # This replaces the diagonal square's share as columns, which its rows have given already.
+    for row, total in enumerate(sums):
+        lanes = [e.extract_element(e.load(total), I64(lane)) for lane in range(_SIDE)]
+        e.write(reduce(e.fadd, lanes), place(_PRODUCT, band), 8 * row)
+
+
+@inline
+def _row_start(row: int) -> int:
+    band = row // _SIDE
+    return band * (band + 1) // 2 * _SIDE + row % _SIDE
+
+
+@inline
+def _dot(left: Floats, right: Floats, count: int) -> float:
+    total = 0.0
+    for place in range(count):
+        total += left[place] * right[place]
+    return total
+
+
+@inline
+def _reduce(size: int, triangle: Floats, vectors: Floats, diagonal: Floats, beside: Floats) -> None:
+    """From the last row up. `vectors` start at zero."""
+    last, update, following, product = vectors[_LAST], vectors[_UPDATE], vectors[_NEXT], vectors[_PRODUCT]
+    for row in range(size - 1, -1, -1):
+        start, own_last, own_update = _row_start(row), last[row], update[row]
+        for square in range(row // _SIDE + 1):
+            for lane in range(_SIDE):
+                following[_SIDE * square + lane] = triangle[start + _SIDE * square, lane]
+        for column in range(row + 1):
+            following[column] -= own_last * update[column] + own_update * last[column]
+        diagonal[row], squares, scale = following[row], _dot(following, following, row), 0.0
+        for column in range(row, row // _SIDE * _SIDE + _SIDE):
+            following[column] = 0
+        if squares > _NEGLIGIBLE:
+            beside[row] = -math.copysign(math.sqrt(squares), following[row - 1])
+            scale = 1 / (squares - following[row - 1] * beside[row])
+            following[row - 1] -= beside[row]
+        for band in range(-(-row // _SIDE)):
+            _pass_band(at(triangle, _row_start(_SIDE * band)), band, at(vectors, 0), vectors.strides[0])
+        along = scale * _dot(following, product, row) / 2
+        for column in range(row):
+            last[column], update[column] = (
+                following[column],
+                scale * (product[column] - along * following[column]),
+            )
 
 
 @kernel(
-    "int64, float64[:, :, ::1], int64[::1], int64[::1], int32[::1], float64[::1], float64[:, ::1],"
-    " float64[:, :, ::1], float64[:, ::1]",
+    "float64[:, :, ::1], int64[::1], int64[::1], float64[:, ::1], float64[:, ::1], float64[:, :, ::1],"
+    " float64[:, :, ::1]",
     fastmath=True,
 )
-def _reduce(
-    dsytrd: int,
+def _reduce_parts(
     matrices: Floats,
     members: Ints,
     starts: Ints,
-    integers: Ints,
-    spent: Floats,
-    work: Floats,
+    triangle: Floats,
+    vectors: Floats,
     out: Floats,
-    sums: Floats,
+    sizes: Floats,
 ) -> None:
     for index in range(len(matrices)):
         for part in range(len(starts) - 1):
             first, chosen = starts[part], members[starts[part] : starts[part + 1]]
-            size, total = len(chosen), 0.0
-            for row in range(size):
-                source, target = matrices[index, chosen[row]], spent[row * size :]
-                for column in range(row + 1):
-                    target[column] = source[np.uint64(chosen[column])]
-                    total += 2 * target[column]
-                total -= target[row]
-            sums[index, part], integers[1] = total, size
-            diagonal, beside = at(out, index, 0, first), at(out, index, 1, first + 1)
-            _call(dsytrd, at(integers, 0), at(spent, 0), diagonal, beside, at(work, 0), at(work, 1))
+            size, largest, total = len(chosen), 0.0, 0.0
+            for member in chosen:
+                largest = max(largest, matrices[index, member, member])
+            for row in range(-(-size // _SIDE) * _SIDE):
+                source, start = matrices[index, chosen[min(row, size - 1)]], _row_start(row)
+                for column in range(row // _SIDE * _SIDE + _SIDE):
+                    entry = source[chosen[column]] if max(row, column) < size else 0.0
+                    triangle[start + column // _SIDE * _SIDE, column % _SIDE] = entry * (1 / largest)
+                    total += entry * ((column < row) + (column <= row))
+                for vector in range(len(vectors)):
+                    vectors[vector, row] = 0
+            sizes[0, index, part], sizes[1, index, part] = largest, total
+            _reduce(size, triangle, vectors, out[index, 0, first:], out[index, 1, first:])
 
 
-def tridiagonals(matrices: Floats, members: Ints, starts: Ints) -> tuple[Floats, Floats]:
+def tridiagonals(matrices: Floats, members: Ints, starts: Ints) -> tuple[Floats, Floats, Floats]:
     """Of the parts of each matrix whose rows and columns are `members`, from each of `starts` to the next.
 
     (matrices, 2, members): the diagonals, and the entry to the left of each, with 0 for a part's first.
-    (matrices, parts): the sum of each part's entries.
+    (matrices, parts): the unit of those, which is the part's largest diagonal entry; and its sum of entries.
     """
-    size = int(np.diff(starts).max())
-    out, sums = np.zeros((len(matrices), 2, len(members))), np.empty((len(matrices), len(starts) - 1))
-    integers = np.array([ord("U"), 0, _BLOCK * size, 0], np.int32)
-    _reduce(
-        _DSYTRD,
-        matrices,
-        members,
-        starts,
-        integers,
-        np.empty(size * size),
-        np.empty((1 + _BLOCK, size)),
-        out,
-        sums,
-    )
-    return out, sums
+    size = padded(int(np.diff(starts).max()), _SIDE)
+    out, sizes = np.zeros((len(matrices), 2, len(members))), np.empty((2, len(matrices), len(starts) - 1))
+    triangle, vectors = (aligned_empty(shape, np.float64) for shape in [(_row_start(size), _SIDE), (4, size)])
+    _reduce_parts(matrices, members, starts, triangle, vectors, out, sizes)
+    return out, sizes[0], sizes[1]
