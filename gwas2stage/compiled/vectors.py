@@ -45,12 +45,16 @@ class Emitter:
         with cgutils.for_range(self, end, start) as loop:
             yield loop.index
 
-    def variable(self, value: Value) -> Value:
-        """A slot that LLVM will keep in a register."""
+    def running_sum(self, kind: ir.Type) -> Value:
+        """A slot that starts at zero, and that LLVM will keep in a register."""
         with self.goto_entry_block():
-            slot = self.alloca(value.type)
-        self.store(value, slot)
+            slot = self.alloca(kind)
+        self.store(kind(None), slot)
         return slot
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        """Fused where the CPU can."""
+        return self.fadd(self.fmul(left, right, flags=["contract"]), total, flags=["contract"])
 
     def lanes(self, indices: Iterable[int], left: Value, right: Value = None) -> Value:
         chosen = list(indices)

@@ -20,7 +20,7 @@ _FIELD_BITS = 16  # Likewise for a run's count.
 @emitted
 def _count_run(e: Emitter, row: Value, mask: Value, step: Value, strides: Value) -> Value:
     """Side by side, the counts of codes with the low bit clear, the high bit clear, and both."""
-    totals = [e.variable(_BYTES(None)) for _ in range(3)]
+    totals = [e.running_sum(_BYTES) for _ in range(3)]
     with e.loop(I64(0), strides) as stride:
         # The two halves of a stride share each word, one in the low bits and one in the high.
         first, second = (e.not_(e.read(_WORDS, e.add(row, e.mul(stride, step)), half)) for half in (0, _HALF))

@@ -28,8 +28,12 @@ BLOCK_BYTES_PER_CALL = 0.25
 _GATHERED_SHARE = 0.7  # Below this share of the file's samples, it pays to gather them first.
 
 
-def dense_product(weights: Ints) -> DenseProduct:
+def _dense_product(weights: Ints) -> DenseProduct:
     return amx.Product(weights) if amx.is_usable() else lookup.Product(weights)
+
+
+def _uncounted(samples: int, variants: int) -> Moments:
+    return Moments(samples, np.empty((3, variants)), np.zeros(variants))
 
 
 class _Panel:
@@ -42,9 +46,7 @@ class _Panel:
         self._places, self._pieces, self._width = places, pieces, padded(width, GROUP_SAMPLES)
         self._fine = [is_fine for is_fine, (_, values) in zip(fine, pieces, strict=True) for _ in values.T]
         self._levels: dict[int, tuple[Limbs, DenseProduct]] = {}
-        self._glimpsed = int(
-            np.count_nonzero(places // 4 % sparse.glimpse_step(len(self._mask)) < STRIDE_BYTES)
-        )
+        self._glimpsed = int((places // 4 % sparse.glimpse_step(len(self._mask)) < STRIDE_BYTES).sum())
         self._lock = threading.Lock()
 
     def _columns(self) -> Iterator[Floats]:
@@ -60,18 +62,16 @@ class _Panel:
         with self._lock:
             if level not in self._levels:
                 limbs = quantise(self._columns(), self._fine, self._width, level, self._first_level)
-                self._levels[level] = limbs, dense_product(limbs.weights)
+                self._levels[level] = limbs, _dense_product(limbs.weights)
             return self._levels[level]
 
     def read(self, rows: Rows, level: int | None = None, coarser: Floats | None = None) -> "_Reading":
         """At the first level, or at `level` given the sums of the one before."""
         level = self._first_level if level is None else level
         (limbs, multiply), count = self._level(level), len(rows)
-        moments = Moments(self._samples, np.empty((3, count)), np.zeros(count))
-        dense, products = (
-            np.empty(count + 1, np.int64),
-            np.empty((2, count, limbs.weights.shape[1]), np.int32),
-        )
+        moments = _uncounted(self._samples, count)
+        dense = np.empty(count + 1, np.int64)
+        products = np.empty((2, count, limbs.weights.shape[1]), np.int32)
         sparse.sparse_products(
             rows.addresses,
             self._mask,
@@ -152,10 +152,7 @@ class Counter:
         self._rank[samples] = np.arange(len(samples))
 
     def moments(self, block: PackedBlock) -> Moments:
-        rows, moments = (
-            Rows.of(block.rows),
-            Moments(len(self._samples), np.empty((3, len(block))), np.zeros(len(block))),
-        )
+        rows, moments = Rows.of(block.rows), _uncounted(len(self._samples), len(block))
         bits.count_calls(rows.addresses, self._mask, moments.samples, moments.sums)
         return moments
 
@@ -166,10 +163,8 @@ class Counter:
         two = (moments.sums[SQUARES] - moments.sums[TOTAL]) / 2
         differing = np.where(major == 2, moments.samples - two, moments.sums[TOTAL] - two + moments.missing)
         starts = np.append(0, np.cumsum(differing)).astype(np.int64)
-        entries, rows = (
-            np.empty(starts[-1] + sparse.SPARE_ENTRIES, np.int32),
-            Rows.of(block.rows).take(variants),
-        )
+        entries = np.empty(starts[-1] + sparse.SPARE_ENTRIES, np.int32)
+        rows = Rows.of(block.rows).take(variants)
         sparse.list_carriers(rows.addresses, self._mask, np.where(major == 2, TWO_COPIES, NO_COPY), entries)
         entries = entries[: starts[-1]]
         return starts, self._rank.take(entries >> 2), DOSAGE_OF_CODE.take(entries & 3)

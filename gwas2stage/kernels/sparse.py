@@ -34,6 +34,8 @@ from gwas2stage.kernels.layout import (
 
 SPARE_ENTRIES = 2  # A listing may write so many past its last.
 _PASS_GROUPS = 6  # Of limbs, whose sums stay in registers.
+# A hexadecimal digit for each code: how far a listed call is from either homozygote, and 1 if it is missing.
+_FROM_BASELINE, _ONLY_MISSING = 0x2112, 1 << 4 * MISSING
 _LOW_BITS = 0x5555555555555555
 _WORDS = STRIDE_BYTES // 8
 
@@ -108,16 +110,15 @@ def _sum_groups(
     narrow, wide = ir.VectorType(I16, GROUP_LIMBS), ir.VectorType(I32, GROUP_LIMBS)
     for width in range(1, _PASS_GROUPS + 1):
         with e.if_then(e.icmp_signed("==", groups, I64(width))):
-            sums = [e.variable(wide(None)) for _ in range(width)]
+            sums = [e.running_sum(wide) for _ in range(width)]
             with e.loop(I64(0), count) as index:
                 entry = e.zext(e.read(I32, e.step(entries, index, 4)), I64)
                 factor = e.and_(e.lshr(factors, e.shl(e.and_(entry, I64(3)), I64(2))), I64(3))
+                spread = e.spread(e.trunc(factor, I32), GROUP_LIMBS)
                 row = e.add(weights, e.mul(e.lshr(entry, I64(2)), row_bytes))
                 for group, total in enumerate(sums):
                     term = e.sext(e.read(narrow, row, 2 * GROUP_LIMBS * group), wide)
-                    e.store(
-                        e.add(e.load(total), e.mul(term, e.spread(e.trunc(factor, I32), GROUP_LIMBS))), total
-                    )
+                    e.store(e.add(e.load(total), e.mul(term, spread)), total)
             for group, total in enumerate(sums):
                 e.write(e.load(total), out, 4 * GROUP_LIMBS * group)
 
@@ -161,7 +162,7 @@ def sparse_products(
 
     out[0] gets what a `DenseProduct` would give, for the rows with few carriers. The others are listed in
     `dense`, whose last place gets their count. out[1] gets the weights of any missing calls.
-    `glimpsed` counts the samples in a glimpse, and `entries` has room for them all.
+    `glimpsed` counts the samples in a glimpse. `entries` has a place for each of the mask's, and the spares.
     """
     samples, dense[-1] = len(entries) - SPARE_ENTRIES, 0
     for variant in range(len(addresses)):
@@ -179,9 +180,9 @@ def sparse_products(
             count = _list_samples(address, mask, baseline, entries, 0)
         if baseline != MISSING:
             two, missing, one = _count_listed(entries, count, baseline, samples)
-            _sum_listed(entries, count, 0x2112, weights, out[0, variant])  # Each code's distance from it.
+            _sum_listed(entries, count, _FROM_BASELINE, weights, out[0, variant])
             for limb in range(len(totals)):
                 out[0, variant, limb] = CENTRED_CALLS[baseline] * (totals[limb] - out[0, variant, limb])
         if missing:
-            _sum_listed(entries, count, 1 << 4 * MISSING, weights, out[1, variant])
+            _sum_listed(entries, count, _ONLY_MISSING, weights, out[1, variant])
         store_moments((two, missing, one), samples, moments, variant)

@@ -18,22 +18,10 @@ MOST_COLUMNS = 5  # Their sums fit in the registers.
 
 _F32, _F64 = ir.FloatType(), ir.DoubleType()
 _WORDS, _SINGLES, _DOUBLES = (ir.VectorType(kind, LANES) for kind in (I32, _F32, _F64))
-_FUSED = ("contract",)
-
-
-def _zeroed(e: Emitter, kind: ir.Type) -> Value:
-    with e.goto_entry_block():
-        variable = e.alloca(kind)
-    e.store(kind(None), variable)
-    return variable
 
 
 def _index(e: Emitter, address: Value, position: Value) -> Value:
     return e.sext(e.read(I32, e.step(address, position, 4)), I64)
-
-
-def _multiply_add(e: Emitter, left: Value, right: Value, total: Value) -> Value:
-    return e.fadd(e.fmul(left, right, flags=_FUSED), total, flags=_FUSED)
 
 
 def _centred_calls(e: Emitter, sideways: Value, place: Value, means: Value) -> Value:
@@ -73,17 +61,17 @@ def _add_run(
     offset, factor = e.read(_SINGLES, offsets), e.spread(e.read(_F64, scale), LANES)
     for count in range(1, MOST_COLUMNS + 1):
         with e.if_then(e.icmp_signed("==", columns, I64(count))):
-            sums = [_zeroed(e, _SINGLES) for _ in range(count)]
+            sums = [e.running_sum(_SINGLES) for _ in range(count)]
             with e.loop(I64(0), entries) as entry:
                 slots = (e.zext(e.read(I16, e.step(pairs, entry, 4), 2 * side), I64) for side in (0, 1))
                 left, right = (e.read(_SINGLES, e.add(decoded, slot)) for slot in slots)
-                product = _multiply_add(e, left, right, offset)
+                product = e.multiply_add(left, right, offset)
                 for column, total in enumerate(sums):
                     weight = e.spread(e.read(_F32, e.step(weights, entry, 4 * count), 4 * column), LANES)
-                    e.store(_multiply_add(e, product, weight, e.load(total)), total)
+                    e.store(e.multiply_add(product, weight, e.load(total)), total)
             for column, total in enumerate(sums):
                 before = e.read(_DOUBLES, totals, 8 * LANES * column)
-                after = _multiply_add(e, e.fpext(e.load(total), _DOUBLES), factor, before)
+                after = e.multiply_add(e.fpext(e.load(total), _DOUBLES), factor, before)
                 e.write(after, totals, 8 * LANES * column)
 
 
@@ -163,11 +151,11 @@ def centred(block: Block, variants: slice, places: Ints, means: Floats) -> Float
 def _row_product(
     e: Emitter, starts: Value, indices: Value, values: Value, matrix: Value, stride: Value
 ) -> Value:
-    total = _zeroed(e, _DOUBLES)
+    total = e.running_sum(_DOUBLES)
     with e.loop(_index(e, starts, I64(0)), _index(e, starts, I64(1))) as entry:
         other = e.read(_DOUBLES, e.add(matrix, e.mul(_index(e, indices, entry), stride)))
         value = e.spread(e.read(_F64, e.step(values, entry, 8)), LANES)
-        e.store(_multiply_add(e, other, value, e.load(total)), total)
+        e.store(e.multiply_add(other, value, e.load(total)), total)
     return e.load(total)
 
 
@@ -183,7 +171,7 @@ def _add_bilinear(
     out: Value,
 ) -> None:
     product = _row_product(e, starts, indices, values, matrix, stride)
-    e.write(_multiply_add(e, product, e.read(_DOUBLES, own), e.read(_DOUBLES, out)), out)
+    e.write(e.multiply_add(product, e.read(_DOUBLES, own), e.read(_DOUBLES, out)), out)
 
 
 @kernel("int32[::1], int32[::1], float64[::1], float64[:, ::1], float64[::1]")
@@ -217,7 +205,7 @@ def _add_solved(
     result = e.fsub(e.read(_DOUBLES, own), _row_product(e, starts, indices, values, solved, I64(8 * LANES)))
     e.write(result, e.step(solved, row, 8 * LANES))
     weighted = e.fmul(result, e.spread(e.read(_F64, weight), LANES))
-    e.write(_multiply_add(e, weighted, result, e.read(_DOUBLES, out)), out)
+    e.write(e.multiply_add(weighted, result, e.read(_DOUBLES, out)), out)
 
 
 @kernel("int32[::1], int32[::1], float64[::1], float64[::1], float64[:, ::1], float64[:, ::1], float64[::1]")

@@ -30,23 +30,20 @@ def _pass_band(e: Emitter, squares: Value, band: Value, vectors: Value, apart: V
     def place(vector: int, square: Value) -> Value:
         return e.step(e.step(vectors, apart, vector), square, _ROW_BYTES)
 
-    def multiply_add(left: Value, right: Value, total: Value) -> Value:
-        return e.builtin(f"llvm.fmuladd.v{_SIDE}f64", _ROW, left, right, total)
-
     own = [
         [e.spread(e.read(_DOUBLE, place(vector, band), 8 * row), _SIDE) for vector in range(3)]
         for row in range(_SIDE)
     ]
-    sums = [e.variable(_ROW(None)) for _ in range(_SIDE)]
+    sums = [e.running_sum(_ROW) for _ in range(_SIDE)]
     with e.loop(I64(0), e.add(band, I64(1))) as square:
         last, update, following, product = (e.read(_ROW, place(vector, square)) for vector in range(4))
         address = e.step(squares, square, _SIDE * _ROW_BYTES)
         for row, (scalars, total) in enumerate(zip(own, sums, strict=True)):
-            entries = multiply_add(e.fneg(scalars[_LAST]), update, e.read(_ROW, address, row * _ROW_BYTES))
-            entries = multiply_add(e.fneg(scalars[_UPDATE]), last, entries)
+            entries = e.multiply_add(e.fneg(scalars[_LAST]), update, e.read(_ROW, address, row * _ROW_BYTES))
+            entries = e.multiply_add(e.fneg(scalars[_UPDATE]), last, entries)
             e.write(entries, address, row * _ROW_BYTES)
-            e.store(multiply_add(entries, following, e.load(total)), total)
-            product = multiply_add(entries, scalars[_NEXT], product)
+            e.store(e.multiply_add(entries, following, e.load(total)), total)
+            product = e.multiply_add(entries, scalars[_NEXT], product)
         e.write(product, place(_PRODUCT, square))
     # This replaces the diagonal square's share as columns, which its rows have given already.
     for row, total in enumerate(sums):
