@@ -134,10 +134,8 @@ def rounding():
         rng, statistics, shares = stream("rounding", step), [], []
         for _ in range(BATCHES):
             x = rng.normal(size=10_000)
-            design, genotypes = (
-                basis(x[:, None]),
-                VariantModel(-5, 2).draw(x, 100, rng).toarray().astype(float),
-            )
+            design = basis(x[:, None])
+            genotypes = VariantModel(-5, 2).draw(x, 100, rng).toarray().astype(float)
             traits = (rng.normal(size=(15, len(x))) / step).round()
             stages = [TwoStages(trait, LeastSquares(design), People(None)) for trait in traits]
             statistics.append(

@@ -81,10 +81,8 @@ def avx2(options: argparse.Namespace) -> None:
 
 def shortcut(options: argparse.Namespace) -> None:
     """It needs a --plink2 from 2026 or later."""
-    ours, words = (
-        scan(options, "biobank"),
-        inputs(harness.workload("biobank", options.directory, options.scale)),
-    )
+    ours = scan(options, "biobank")
+    words = inputs(harness.workload("biobank", options.directory, options.scale))
     report(
         "biobank, PLINK 2's qt-residualize",
         ours,

@@ -56,6 +56,10 @@ class Emitter:
         """Fused where the CPU can."""
         return self.fadd(self.fmul(left, right, flags=["contract"]), total, flags=["contract"])
 
+    def bits_of(self, flags: Value) -> Value:
+        """A vector of comparisons, as the low bits of a word."""
+        return self.zext(self.bitcast(flags, ir.IntType(flags.type.count)), I64)
+
     def lanes(self, indices: Iterable[int], left: Value, right: Value = None) -> Value:
         chosen = list(indices)
         return self.shuffle_vector(left, right or left, ir.VectorType(I32, len(chosen))(chosen))

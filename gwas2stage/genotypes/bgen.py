@@ -36,11 +36,9 @@ class BgenSource(SiteSource):
         index = path.with_name(f"{path.name}.bgi")
         super().__init__(path, index if index.is_file() else None)
         self.files += [sample] if sample else []
-        self._name, self._size, self._reference_first = (
-            str(path.absolute()),
-            path.stat().st_size,
-            ref == "first",
-        )
+        self._name = str(path.absolute())
+        self._size = path.stat().st_size
+        self._reference_first = ref == "first"
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
             workers.warm_up(1)  # Others start if unusual records need them.

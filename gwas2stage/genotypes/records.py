@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from gwas2stage.arrays import Bytes, Ints, to_arrow, to_numpy
 from gwas2stage.compiled.jit import kernel
-from gwas2stage.compiled.vectors import I8, I64, Emitter, Value, at, bit_count, emitted, like, lowest_bit
+from gwas2stage.compiled.vectors import I8, Emitter, Value, at, bit_count, emitted, like, lowest_bit
 from gwas2stage.errors import InputError
 from gwas2stage.options.study import MAX_POSITION
 
@@ -74,9 +74,7 @@ def _compared(operator: str, byte: bytes) -> Callable[..., int]:
 
     def emit(e: Emitter, address: Value) -> Value:
         found = e.read(ir.VectorType(I8, _STEP), address)
-        return e.zext(
-            e.bitcast(e.icmp_unsigned(operator, found, like(found, ord(byte))), ir.IntType(_STEP)), I64
-        )
+        return e.bits_of(e.icmp_unsigned(operator, found, like(found, ord(byte))))
 
     return emitted(emit)
 
@@ -93,10 +91,8 @@ def _find_edges(text: Bytes, edges: Ints, ends: Ints, counts: Ints) -> None:
     edge = line = 0
     for first in range(0, len(text) - 1 - _STEP, _STEP):
         before, here = at(text, first), at(text, first + 1)
-        changes, breaks = (
-            _letters(here) ^ _letters(before),
-            _returns(here) | _newlines(here) & ~_returns(before),
-        )
+        changes = _letters(here) ^ _letters(before)
+        breaks = _returns(here) | _newlines(here) & ~_returns(before)
         while breaks:
             ends[line] = edge + bit_count(changes & (breaks ^ breaks - 1))
             breaks, line = breaks & breaks - 1, line + 1
@@ -113,11 +109,9 @@ def _split(path: Path, text: bytes, lines_before: int) -> tuple[Records, int]:
     except UnicodeDecodeError as error:
         line = lines_before + text.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text: save the file as UTF-8") from None
-    edges, ends, counts = (
-        np.empty(len(text) + 1, np.int32),
-        np.empty(len(text) + 1, np.int32),
-        np.empty(2, np.int64),
-    )
+    edges = np.empty(len(text) + 1, np.int32)
+    ends = np.empty(len(text) + 1, np.int32)
+    counts = np.empty(2, np.int64)
     _find_edges(np.frombuffer(b"".join([b" ", text, b" " * _STEP]), np.uint8), edges, ends, counts)
     edges, ends = edges[: counts[0]], ends[: counts[1]]
     widths = np.diff(ends, prepend=0) // 2

@@ -33,10 +33,8 @@ _FILE_BYTES_FOR_WORKER = 2**22
 
 
 def _wanted(site: Site) -> Wanted:
-    chromosome, alternatives = (
-        canonical(site.chromosome),
-        len(site.alternatives) - (site.alternatives == ["."]),
-    )
+    chromosome = canonical(site.chromosome)
+    alternatives = len(site.alternatives) - (site.alternatives == ["."])
     return Wanted(
         f"{site.chromosome}:{site.position}", chromosome if chromosome in HAPLOID else None, alternatives, []
     )
@@ -132,11 +130,9 @@ class VcfSource(SiteSource):
         """Fill the rows that need no htslib, and list the others."""
         if not isinstance(self._records, TextRecords):
             return np.arange(len(offsets))
-        cursor, others, counts = (
-            Cursor(self._file, self._records.first),
-            [],
-            np.zeros((1, 4 * out.shape[1]), np.int8),
-        )
+        cursor = Cursor(self._file, self._records.first)
+        others = []
+        counts = np.zeros((1, 4 * out.shape[1]), np.int8)
         for index, offset in enumerate(offsets.tolist()):
             cursor.seek(offset)
             if not fill_usual(

@@ -71,11 +71,9 @@ def _count(
 ) -> None:
     most_missing, least_frequency, least_count, least_info = limits[0], limits[1], limits[2], limits[3]
     for variant in range(len(baseline)):
-        observed, total, squares = (
-            moments[OBSERVED, variant],
-            moments[TOTAL, variant],
-            moments[SQUARES, variant],
-        )
+        observed = moments[OBSERVED, variant]
+        total = moments[TOTAL, variant]
+        squares = moments[SQUARES, variant]
         effect, single = total + baseline[variant] * observed, 0.0
         if len(haploids):
             single, effect = haploids[0, variant], effect - haploids[1, variant] / 2
@@ -84,12 +82,10 @@ def _count(
         minor, frequency = min(effect, alleles - effect), effect / alleles
         centred = centred_squares(observed, total, squares, squares)
         info = centred / (2 * (observed + single) * frequency * (1 - frequency)) if minor > 0 else math.nan
-        out[0, variant], out[1, variant], out[2, variant], out[3, variant] = (
-            frequency,
-            minor,
-            minor / alleles,
-            info,
-        )
+        out[0, variant] = frequency
+        out[1, variant] = minor
+        out[2, variant] = minor / alleles
+        out[3, variant] = info
         flags[0, variant] = centred > 0
         flags[1, variant] = (
             ((samples - observed) / samples <= most_missing)

@@ -76,10 +76,8 @@ def _add_steps(
             for register in range(2 * count):
                 _move(e, "tileloadd64", register, e.step(sums, I64(register), _REGISTER_BYTES))
             with e.loop(I64(0), steps) as step:
-                own_calls, own_weights = (
-                    e.step(calls, step, 2 * _REGISTER_BYTES),
-                    e.step(weights, step, _REGISTER_BYTES),
-                )
+                own_calls = e.step(calls, step, 2 * _REGISTER_BYTES)
+                own_weights = e.step(weights, step, _REGISTER_BYTES)
                 for group, half in product(range(count), range(2)):
                     if not group:
                         _move(e, "tileloadd64", _CALLS + half, e.step(own_calls, I64(half), _REGISTER_BYTES))

@@ -102,21 +102,15 @@ def _write_keys(e: Emitter, addresses: Value, byte: Value, keys: Value) -> None:
         vectors = [
             e.read(_TABLE, e.add(e.read(I64, addresses, 4 * offset + 8 * row), byte)) for row in range(lanes)
         ]
-        while len(vectors) > 8:
+        while len(vectors) > 8:  # Rows 8 apart share a vector.
             joined = range(2 * vectors[0].type.count)
             vectors = [
                 e.lanes(joined, *vectors[row : row + 9 : 8]) for row in range(len(vectors)) if not row & 8
             ]
+        places = [8 * part + word + lanes * other for part, word, other in np.ndindex(lanes // 8, 4, 2)]
         for _ in range(3):  # Three rounds of interleaving transpose 8 by 8 words.
             vectors = [
-                e.lanes(
-                    (
-                        8 * part + 4 * side + word + lanes * other
-                        for part, word, other in np.ndindex(lanes // 8, 4, 2)
-                    ),
-                    vectors[index],
-                    vectors[index + 4],
-                )
+                e.lanes((place + 4 * side for place in places), vectors[index], vectors[index + 4])
                 for index, side in np.ndindex(4, 2)
             ]
         for pair, key in enumerate(key for words in vectors for key in _pair_keys(e, words)):
@@ -225,10 +219,8 @@ class Product:
         self._weights = weights
 
     def __call__(self, addresses: Ints, rows: Ints, limbs: int, out: Ints) -> None:
-        panels, pairs = (
-            min(padded(limbs, _TILE_COLUMNS) // _TILE_COLUMNS, _PASS_PANELS),
-            _STRIDE_SAMPLES // 2,
-        )
+        panels = min(padded(limbs, _TILE_COLUMNS) // _TILE_COLUMNS, _PASS_PANELS)
+        pairs = _STRIDE_SAMPLES // 2
         tables = aligned_empty((panels, pairs, _TILE_COLUMNS, 8), np.int16)
         keys = aligned_empty((pairs, TILE_VARIANTS), np.int16)
         totals = aligned_zeros((len(rows) // TILE_VARIANTS, panels * _TILE_COLUMNS, TILE_VARIANTS), np.int32)

@@ -61,7 +61,7 @@ def _listed_in_word(e: Emitter, word: Value, mask: Value, pattern: Value, flip: 
 def _words_to_list(e: Emitter, row: Value, mask: Value, pattern: Value, flip: Value) -> Value:
     words, masks = (e.read(ir.VectorType(I64, _WORDS), address) for address in (row, mask))
     bits = _listed(e, words, masks, e.spread(pattern, _WORDS), e.spread(flip, _WORDS), like(words, 1))
-    return e.zext(e.bitcast(e.icmp_unsigned("!=", bits, like(bits, 0)), ir.IntType(_WORDS)), I64)
+    return e.bits_of(e.icmp_unsigned("!=", bits, like(bits, 0)))
 
 
 @inline

@@ -125,10 +125,8 @@ class RankRegression:
         reach, scores = _WINDOW / (ranked.slope * np.sqrt(len(ranked.scores))), np.empty(len(ranked.scores))
         for order in ranked.orders:
             ascending = ranked.residuals[order]
-            first, last = (
-                np.searchsorted(ascending, ascending - reach),
-                np.searchsorted(ascending, ascending + reach, "right"),
-            )
+            first = np.searchsorted(ascending, ascending - reach)
+            last = np.searchsorted(ascending, ascending + reach, "right")
             sums = np.concatenate([[0], np.cumsum(ranked.scores[order])])
             scores[order] = (sums[last] - sums[first]) / (last - first)
         return scores

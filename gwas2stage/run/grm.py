@@ -60,10 +60,8 @@ def _band_edges(count: int) -> list[int]:
 def _rows(
     source: Source, samples: Ints, locators: Ints, filters: QualityOptions, quiet: bool
 ) -> Iterator[tuple[Floats, Ints]]:
-    edges, size = (
-        _band_edges(len(samples)),
-        min(max(_BLOCK_CALLS // len(source.samples), 16), _BLOCK_VARIANTS),
-    )
+    edges = _band_edges(len(samples))
+    size = min(max(_BLOCK_CALLS // len(source.samples), 16), _BLOCK_VARIANTS)
     passes = len(edges) - 1
     with Progress(
         passes * len(locators), f"variants in {passes} passes" if passes > 1 else "variants", quiet

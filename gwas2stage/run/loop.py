@@ -63,13 +63,11 @@ class _Output:
     def __init__(
         self, job: Job, workspace: Workspace, state: ShardState, tallies: Sequence[Tally], short: bool
     ):
-        self._job, self._workspace, self._state, self._tallies, self._short = (
-            job,
-            workspace,
-            state,
-            tallies,
-            short,
-        )
+        self._job = job
+        self._workspace = workspace
+        self._state = state
+        self._tallies = tallies
+        self._short = short
         self._writers: list[PartWriter] = []
         self._written = self._part_end = state.done
         self._counts: Counter[str] = Counter(state.counts)

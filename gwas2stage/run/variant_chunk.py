@@ -95,10 +95,8 @@ class VariantChunk:
         scores, variances = (sums[row][shared.kept] for sums in self._traits[index].sums)
         found = []
         for rows, ploidy in shared.runs:
-            fit, normal = (
-                self._setup.blocks.models(ploidy == ON_X)[index].fits[approach],
-                self._setup.normal_reference,
-            )
+            fit = self._setup.blocks.models(ploidy == ON_X)[index].fits[approach]
+            normal = self._setup.normal_reference
             found.append(
                 single_tests(scores[rows], variances[rows], fit.outcome_squares, fit.residual_df, normal)
             )

@@ -55,13 +55,11 @@ def _symmetric(count: int, first: Ints, second: Ints, values: Floats, where: Whe
 class PairFile:
     def __init__(self, path: Path, pairs: Any, diagonal: Floats, rows: Ints, covers: Bools) -> None:
         """`rows`: each genotype sample's place in `pairs` and `diagonal`, or -1."""
-        self._name, self._pairs, self._diagonal, self._rows, self.covers = (
-            str(path),
-            pairs,
-            diagonal,
-            rows,
-            covers,
-        )
+        self._name = str(path)
+        self._pairs = pairs
+        self._diagonal = diagonal
+        self._rows = rows
+        self.covers = covers
 
     def on(self, samples: Ints) -> Relatedness:
         rows = self._rows[samples]

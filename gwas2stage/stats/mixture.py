@@ -99,12 +99,10 @@ def _path_sum(
             nodes[_W_REAL, node], nodes[_W_IMAGINARY, node] = (saddle + x) / square, -y / square  # 1 / 2s
         _determinants(matrix, nodes)
         for node in range(_NODES):
-            x, y, real, imaginary = (
-                nodes[_X, node],
-                nodes[_Y, node],
-                nodes[_REAL, node],
-                nodes[_IMAGINARY, node],
-            )
+            x = nodes[_X, node]
+            y = nodes[_Y, node]
+            real = nodes[_REAL, node]
+            imaginary = nodes[_IMAGINARY, node]
             radius, bearing = math.hypot(saddle + x, y), math.atan2(y, saddle + x)
             log_size = (
                 nodes[_LOG_SCALE, node] + math.log(math.hypot(real, imaginary)) + order * math.log(2 * radius)
@@ -124,11 +122,9 @@ def _log_tails(
 ) -> None:
     for row in range(len(points)):
         for part in range(len(starts) - 1):
-            q, matrix, mean = (
-                points[row, part],
-                matrices[chosen[row], :, starts[part] : starts[part + 1]],
-                0.0,
-            )
+            q = points[row, part]
+            matrix = matrices[chosen[row], :, starts[part] : starts[part + 1]]
+            mean = 0.0
             for place in range(matrix.shape[1]):
                 mean += matrix[0, place]
             saddle, at_saddle, curvature = _saddle(matrix, q, q >= mean)

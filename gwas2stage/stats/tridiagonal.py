@@ -87,10 +87,8 @@ def _reduce(size: int, triangle: Floats, vectors: Floats, diagonal: Floats, besi
             _pass_band(at(triangle, _row_start(_SIDE * band)), band, at(vectors, 0), vectors.strides[0])
         along = scale * _dot(following, product, row) / 2
         for column in range(row):
-            last[column], update[column] = (
-                following[column],
-                scale * (product[column] - along * following[column]),
-            )
+            last[column] = following[column]
+            update[column] = scale * (product[column] - along * following[column])
 
 
 @kernel(

@@ -121,10 +121,8 @@ class TridiagonalStructure:
 
     def at(self, variances: Floats) -> Covariance | None:
         reduction = self._reduction
-        diagonal, beside = (
-            variances[0] * reduction.diagonal + variances[1],
-            variances[0] * reduction.off_diagonal,
-        )
+        diagonal = variances[0] * reduction.diagonal + variances[1]
+        beside = variances[0] * reduction.off_diagonal
         pivots, multipliers, failed = lapack.dpttrf(diagonal, beside)
         # Eliminating from both ends leaves each coordinate's variance given all the others: 1 / W_ii.
         conditional = pivots + lapack.dpttrf(diagonal[::-1], beside[::-1])[0][::-1] - diagonal
