@@ -8,7 +8,7 @@ import tempfile
 
 from benchmarks import harness
 from benchmarks.harness import print_row, ratio, time_ours
-from benchmarks.scan import inputs
+from benchmarks.scan import compile_kernels, inputs
 
 API = "import sys, gwas2stage; p, out, n = sys.argv[1:]; "
 API += "gwas2stage.scan(bfile=p, pheno=p + '.pheno.tsv', covar=p + '.covar.tsv', out=out, threads=n)"
@@ -29,6 +29,16 @@ def report(case: str, usual: harness.Timing, other: harness.Timing) -> None:
 
 def threads(options: argparse.Namespace) -> None:
     report("biobank, one thread", scan(options, "biobank"), scan(changed(options, threads=1), "biobank"))
+
+
+def scaling(options: argparse.Namespace) -> None:
+    """Threads in powers of two, up to --threads."""
+    for name in ("biobank", "sequence", "cohort", "traits"):
+        alone = scan(changed(options, threads=1, repeats=1), name)
+        for count in (2**power for power in range(1, options.threads.bit_length())):
+            report(
+                f"{name}, on {count} threads and on one", scan(changed(options, threads=count), name), alone
+            )
 
 
 def variants(options: argparse.Namespace) -> None:
@@ -102,7 +112,19 @@ def regenie(options: argparse.Namespace) -> None:
 
 CASES = {
     case.__name__: case
-    for case in (threads, variants, tenfold, api, uncached, compiling, generic, avx2, shortcut, regenie)
+    for case in (
+        threads,
+        scaling,
+        variants,
+        tenfold,
+        api,
+        uncached,
+        compiling,
+        generic,
+        avx2,
+        shortcut,
+        regenie,
+    )
 }
 
 
@@ -110,6 +132,7 @@ def main() -> None:
     parser = harness.parser(__doc__, list(CASES))
     parser.add_argument("--regenie", default="regenie", help="REGENIE's program")
     options = parser.parse_args()
+    compile_kernels(options)
     harness.print_header("Case", "The usual scan", "This case", "Its time over the usual")
     for case in options.cases:
         CASES[case](options)

@@ -109,11 +109,16 @@ def compare(options: argparse.Namespace, name: str) -> None:
         print_row(f"sets --window {WINDOWS}", sets, peer, ratio(peer, sets))
 
 
+def compile_kernels(options: argparse.Namespace) -> None:
+    """It is done once for each install, and `conditions` times it apart."""
+    words = [*inputs(harness.workload("traits", options.directory, 0.001)), "--kernel", "packed"]
+    time_ours(options, "scan", *words)
+    time_ours(options, "sets", *words, "--window", WINDOWS, "--max-maf", 0.05)
+
+
 def main() -> None:
     options = harness.parser(__doc__, list(CASES)).parse_args()
-    # Compile the kernels, which is done once for each install.
-    small = harness.workload("small", options.directory)
-    time_ours(options, "sets", *inputs(small), "--window", WINDOWS, "--kernel", "packed")
+    compile_kernels(options)
     harness.print_header("Case", "gwas2stage", "Peer", "Peer's time over ours")
     for name in options.cases:
         compare(options, name)
