@@ -79,7 +79,7 @@ def compile_kernel(function: Callable[..., Any], parameters: Parameters, fastmat
     for name, (dtype, dimensions) in zip(names, parameters, strict=True):
         data, sizes = (f"word({name} + {ARRAY_FIELDS + field})" for field in (0, 16))
         shape = "".join(f"word({sizes} + {8 * axis}), " for axis in range(dimensions))
-        array = f"carray(pointer({data}), ({shape or 1}), np.{dtype.type.__name__})"
+        array = f"carray(pointer({data}), ({shape or 1}), np.{dtype.name})"
         arguments.append(array if dimensions else f"{array}[0]")
     flags = {"reassoc", "contract", "nsz"} if fastmath else False
     scope = {"carray": numba.carray, "np": np, "pointer": _pointer, "word": _build(word_at)}

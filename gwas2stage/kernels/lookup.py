@@ -27,7 +27,7 @@ from gwas2stage.kernels.layout import (
 
 _TILE_COLUMNS = 5  # Their sums for a tile of variants stay in registers.
 _STRIDE_SAMPLES = 256  # Their keys stay in the L1 cache.
-_PASS_PANELS = 8  # Their tables and totals stay in the L2 cache.
+_PASS_PANELS = 20  # Their tables stay in the L2 cache.
 _KEYED_SAMPLES = 64
 _TABLE = ir.VectorType(I16, 8)
 _KEY_BYTES, _TABLE_BYTES = 2 * TILE_VARIANTS, 16
