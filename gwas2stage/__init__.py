@@ -5,7 +5,7 @@ from typing import Any
 
 from gwas2stage.errors import InputError, UsageError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `--help` loads no numeric library.
 _HOMES = {

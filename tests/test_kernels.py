@@ -53,7 +53,7 @@ def test_products_are_within_their_error_bound_at_every_level(seed):
 
 @pytest.mark.parametrize("unit", [lookup, amx])
 @pytest.mark.parametrize(
-    ("samples", "variants", "limbs"), [(16, 1, 1), (272, 33, 8), (1296, 700, 21), (4112, 64, 97)]
+    ("samples", "variants", "limbs"), [(16, 1, 1), (272, 33, 8), (1296, 700, 21), (4112, 64, 133)]
 )
 def test_dense_products_are_exact(unit, samples, variants, limbs):
     if unit is amx and not amx.is_usable():
