@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from gwas2stage.kernels.layout import (
 from gwas2stage.kernels.sideways import gather
 
 BLOCK_BYTES_PER_CALL = 0.25
+_SMALL_SUBSET_SHARE = 0.15
 _GATHERED_SHARE = 0.7  # Below this share of the file's samples, it pays to gather them first.
 
 
@@ -40,9 +41,10 @@ class _Panel:
     """Pieces of columns on some places of a packed row, quantised level by level as they are needed."""
 
     def __init__(
-        self, places: Ints, width: int, pieces: list[tuple[Ints, Floats]], fine: list[bool], level: int
+        self, places: Ints, width: int, pieces: list[tuple[Ints, Floats]], fine: list[bool], rounds: list[int]
     ):
-        self._samples, self._mask, self._first_level = len(places), sample_mask(places, width), level
+        """`rounds` has the level of precision for each round of refinement."""
+        self._samples, self._mask, self._rounds = len(places), sample_mask(places, width), rounds
         self._places, self._pieces, self._width = places, pieces, padded(width, GROUP_SAMPLES)
         self._fine = [is_fine for is_fine, (_, values) in zip(fine, pieces, strict=True) for _ in values.T]
         self._levels: dict[int, tuple[Limbs, DenseProduct]] = {}
@@ -61,13 +63,13 @@ class _Panel:
     def _level(self, level: int) -> tuple[Limbs, DenseProduct]:
         with self._lock:
             if level not in self._levels:
-                limbs = quantise(self._columns(), self._fine, self._width, level, self._first_level)
+                limbs = quantise(self._columns(), self._fine, self._width, level, self._rounds[0])
                 self._levels[level] = limbs, _dense_product(limbs.weights)
             return self._levels[level]
 
-    def read(self, rows: Rows, level: int | None = None, coarser: Floats | None = None) -> "_Reading":
-        """At the first level, or at `level` given the sums of the one before."""
-        level = self._first_level if level is None else level
+    def read(self, rows: Rows, levels: list[int] | None = None, coarser: Floats | None = None) -> "_Reading":
+        """At the panel's first level, or at the first of `levels` given the sums of the one before."""
+        level, *coming = levels or self._rounds
         (limbs, multiply), count = self._level(level), len(rows)
         moments = _uncounted(self._samples, count)
         dense = np.empty(count + 1, np.int64)
@@ -92,7 +94,7 @@ class _Panel:
         add_limbs(
             products, moments.observed, self._samples, limbs.weight_totals, limbs.columns, limbs.scales, sums
         )
-        return _Reading(moments, Products(sums, limbs.totals, limbs.steps), self, rows, level)
+        return _Reading(moments, Products(sums, limbs.totals, limbs.steps), self, rows, level, coming)
 
 
 @dataclass(frozen=True)
@@ -102,12 +104,17 @@ class _Reading:
     _panel: _Panel
     _rows: Rows
     _level: int
+    _coming: list[int]
 
     def refined(self, variants: Ints) -> "_Reading | None":
-        if self._level + 1 == len(LEVELS):
+        if not self._coming:
             return None
-        return self._panel.read(
-            self._rows.take(variants), self._level + 1, self.products.sums.take(variants, axis=2)
+        rows, sums = self._rows.take(variants), self.products.sums.take(variants, axis=2)
+        if self._coming[0] != self._level:
+            return self._panel.read(rows, self._coming, sums)
+        products = replace(self.products, sums=sums)
+        return _Reading(
+            self.moments.take(variants), products, self._panel, rows, self._level, self._coming[1:]
         )
 
 
@@ -116,22 +123,29 @@ class Panels:
         self._file_samples, count = weights.file_samples, len(weights.samples)
         shared = weights.columns[0][1]
         # In a small study, one limb for each covariate would be too coarse for most variants.
-        level = int(count**2 < 7e6 * shared.shape[1])
+        levels = list(range(int(count**2 < 7e6 * shared.shape[1]), len(LEVELS)))
+        # A small subset adds little of the error, so it waits for one round.
+        at_once, later = [*levels, levels[-1]], [levels[0], *levels]
         self._whole: _Panel | None = None
         self._gathered: list[tuple[int, _Panel]] = []
         lists: list[Ints] = []
 
-        def add(samples: Ints, pieces: list[tuple[Ints, Floats]], fine: list[bool]) -> None:
-            panel = _Panel(np.arange(len(samples)), len(samples), pieces, fine, level)
+        def add(
+            samples: Ints, pieces: list[tuple[Ints, Floats]], fine: list[bool], rounds: list[int]
+        ) -> None:
+            panel = _Panel(np.arange(len(samples)), len(samples), pieces, fine, rounds)
             self._gathered.append((sum(map(len, lists)) // 4, panel))
             lists.append(filled(samples, 16))
 
         if count >= _GATHERED_SHARE * weights.file_samples:
-            self._whole = _Panel(weights.samples, weights.file_samples, weights.columns, weights.fine, level)
+            self._whole = _Panel(
+                weights.samples, weights.file_samples, weights.columns, weights.fine, at_once
+            )
         else:
-            add(weights.samples, weights.columns, weights.fine)
+            add(weights.samples, weights.columns, weights.fine, at_once)
         for rows in weights.subsets:
-            add(weights.samples[rows], [(np.arange(len(rows)), shared[rows])], weights.fine[:1])
+            rounds = later if len(rows) < _SMALL_SUBSET_SHARE * count else at_once
+            add(weights.samples[rows], [(np.arange(len(rows)), shared[rows])], weights.fine[:1], rounds)
         self._samples = np.concatenate(lists) if lists else None
 
     def read(self, block: PackedBlock) -> list[Reading]:
