@@ -274,7 +274,7 @@ def modules_after(*words):
 
 def test_start_up_imports_only_what_it_needs(study):
     assert not {"numpy", "pyarrow", "scipy", "numba", "pandas"} & modules_after("--help")
-    study.scan()  # The first run on a machine compiles.
+    study.scan(out="first")  # The first run on a machine compiles.
     loaded = modules_after("scan", *study.inputs, "--out", study.directory / "out")
     assert "numpy" in loaded and not {"pandas", "numba", "scipy.stats", "matplotlib"} & loaded
 
