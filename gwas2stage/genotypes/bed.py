@@ -18,10 +18,8 @@ from gwas2stage.samples.ids import SampleIds, sex_codes
 _MAGIC, _VARIANT_MAJOR = b"\x6c\x1b", b"\x01"
 _HEADER_BYTES, _PAGE_BYTES = 3, 4096
 _ROWS_CHECKED = 256
-_MISSING, _MOST_MISSING_SHARE = (
-    1,
-    0.1,
-)  # Of a person's calls. Stray bits read as missing a quarter of the time.
+_MISSING = 1  # BED's code.
+_MOST_MISSING_SHARE = 0.1  # Of a person's calls. Stray bits read as missing a quarter of the time.
 _ENDINGS = (".bed", ".bim", ".fam")
 
 

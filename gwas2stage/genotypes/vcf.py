@@ -135,9 +135,8 @@ class VcfSource(SiteSource):
         counts = np.zeros((1, 4 * out.shape[1]), np.int8)
         for index, offset in enumerate(offsets.tolist()):
             cursor.seek(offset)
-            if not fill_usual(
-                self._records.next(cursor), out[index] if self.has_dosages else counts[0, : len(self.samples)]
-            ):
+            row = out[index] if self.has_dosages else counts[0, : len(self.samples)]
+            if not fill_usual(self._records.next(cursor), row):
                 others.append(index)
             elif not self.has_dosages:
                 out[index] = bed_rows(counts)

@@ -63,9 +63,8 @@ class Moments:
 class Products:
     """Each column of weights summed against the observed dosages less their baseline, and alone."""
 
-    sums: (
-        Floats  # (kinds, columns, variants). If any call is missing, a second kind sums the weights of those.
-    )
+    # (kinds, columns, variants). If any call is missing, a second kind sums the weights of those.
+    sums: Floats
     totals: Floats  # (columns,): all the weights
     steps: Floats  # (columns,): each weight was rounded at random to a multiple of this
 
