@@ -77,16 +77,18 @@ def compiling(options: argparse.Namespace) -> None:
         report("a tenth of traits, first run", scan(once, "traits", 0.1, NUMBA_CACHE_DIR=cache), first)
 
 
+def on_lesser_cpu(options: argparse.Namespace, case: str, name: str, repeats: int) -> None:
+    limited = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": ""}
+    scan(changed(options, repeats=1), "biobank", 0.1, **limited)  # It compiles.
+    report(case, scan(options, "biobank"), scan(changed(options, repeats=repeats), "biobank", **limited))
+
+
 def generic(options: argparse.Namespace) -> None:
-    scan(changed(options, repeats=1), "biobank", 0.1, NUMBA_CPU_NAME="generic")
-    plain = scan(changed(options, repeats=1), "biobank", NUMBA_CPU_NAME="generic")
-    report("biobank, compiled for a generic CPU", scan(options, "biobank"), plain)
+    on_lesser_cpu(options, "biobank, compiled for a generic CPU", "generic", 1)
 
 
 def avx2(options: argparse.Namespace) -> None:
-    limited = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
-    scan(changed(options, repeats=1), "biobank", 0.1, **limited)
-    report("biobank, compiled for AVX2", scan(options, "biobank"), scan(options, "biobank", **limited))
+    on_lesser_cpu(options, "biobank, compiled for AVX2", "haswell", options.repeats)
 
 
 def shortcut(options: argparse.Namespace) -> None:

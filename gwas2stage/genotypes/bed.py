@@ -10,7 +10,7 @@ import pyarrow as pa
 from gwas2stage.arrays import Ints, to_arrow
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.records import Records, read_records
-from gwas2stage.genotypes.source import VARIANT_SCHEMA, DosageBlock, PackedBlock, Source
+from gwas2stage.genotypes.source import DOSAGE_OF_CODE, VARIANT_SCHEMA, DosageBlock, PackedBlock, Source
 from gwas2stage.options.study import Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, sex_codes
@@ -18,7 +18,6 @@ from gwas2stage.samples.ids import SampleIds, sex_codes
 _MAGIC, _VARIANT_MAJOR = b"\x6c\x1b", b"\x01"
 _HEADER_BYTES, _PAGE_BYTES = 3, 4096
 _ROWS_CHECKED = 256
-_MISSING = 1  # BED's code.
 _MOST_MISSING_SHARE = 0.1  # Of a person's calls. Stray bits read as missing a quarter of the time.
 _ENDINGS = (".bed", ".bim", ".fam")
 
@@ -73,7 +72,7 @@ class BedSource(Source):
             fault = (
                 f"{self._bed} has calls past the last sample of {self._fam.name}, where there should be zeros"
             )
-            if np.mean(spare & 3 == _MISSING) < _MOST_MISSING_SHARE:
+            if np.isnan(DOSAGE_OF_CODE[spare & 3]).mean() < _MOST_MISSING_SHARE:
                 raise InputError(f"{fault}: restore the line that the FAM file has lost")
             log.warning(f"{fault}: has that file lost a line?")
 

@@ -17,7 +17,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes import vcf_decoding
 from gwas2stage.genotypes.bgzf import BlockFile, Cursor
 from gwas2stage.genotypes.chromosomes import HAPLOID, canonical
-from gwas2stage.genotypes.coding import bed_rows
+from gwas2stage.genotypes.coding import bed_rows, read_steps
 from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
@@ -149,10 +149,12 @@ class VcfSource(SiteSource):
         if (others := self._fill_usual(offsets, out)).size:
             with self._worker() as worker:
                 for rows, batch in self._batches(worker, offsets[others], places[others]):
-                    worker.call(vcf_decoding.dosages if self.has_dosages else vcf_decoding.calls, batch)
                     shape = len(others[rows]), width
-                    decoded = np.ndarray(shape, np.float32 if self.has_dosages else np.uint8, worker.shared)
-                    out[others[rows]] = (
-                        np.divide(decoded, STEPS, dtype=float) if self.has_dosages else decoded
-                    )
+                    if self.has_dosages:
+                        worker.call(vcf_decoding.dosages, batch)
+                        read_steps(worker.shared, STEPS, decoded := np.empty(shape))
+                        out[others[rows]] = decoded
+                    else:
+                        worker.call(vcf_decoding.calls, batch)
+                        out[others[rows]] = np.ndarray(shape, np.uint8, worker.shared)
         return DosageBlock(out) if self.has_dosages else PackedBlock(out, samples)
