@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gwas2stage.errors import InputError
 from gwas2stage.genotypes import records
 from tests.support import (
     assert_same_results,
@@ -147,6 +148,13 @@ def test_records_are_split_as_python_splits_them(seed, monkeypatch):
         for row, line in enumerate(batch.lines)
     ]
     assert found == [(number, line.split()) for number, line in enumerate(text.splitlines(), 1) if line]
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("word", [b"\xe9", b"caf\xe9"])
+def test_a_byte_that_is_not_utf8_is_placed_under_any_line_ending(ending, word):
+    with pytest.raises(InputError, match="line 4: not UTF-8"):
+        list(records.read_records(Path("file"), io.BytesIO(ending.join([b"a", b"", b"b", word])), 1))
 
 
 def test_an_absent_file_is_named(study):

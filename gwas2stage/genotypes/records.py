@@ -107,7 +107,7 @@ def _split(path: Path, text: bytes, lines_before: int) -> tuple[Records, int]:
     try:
         text.decode()
     except UnicodeDecodeError as error:
-        line = lines_before + text.count(b"\n", 0, error.start) + 1
+        line = lines_before + len(text[: error.start + 1].splitlines())
         raise InputError(f"{path}, line {line}: not UTF-8 text: save the file as UTF-8") from None
     edges = np.empty(len(text) + 1, np.int32)
     ends = np.empty(len(text) + 1, np.int32)
