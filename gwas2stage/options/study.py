@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gwas2stage.approaches import APPROACHES
 from gwas2stage.errors import UsageError
+from gwas2stage.options.approach import ApproachOptions
 from gwas2stage.options.declare import Options, choice, flag, many, number, option, path, required
+from gwas2stage.options.tables import ModelOptions, SampleOptions
 
 MAX_POSITION = 2**53
 MAX_SHARDS = 100_000
@@ -62,55 +63,6 @@ class GenotypeOptions(Options):
             raise UsageError("give the genotypes with one of --bfile, --pfile, --bgen and --vcf")
         if not self.bgen and (self.sample or self.bgen_ref != "first"):
             raise UsageError("--sample and --bgen-ref go with --bgen")
-
-
-@dataclass(frozen=True, kw_only=True)
-class SampleOptions(Options):
-    title = "Sample filters"
-    keep: tuple[Path, ...] = many("FILE", "Use only the samples listed.", path)
-    remove: tuple[Path, ...] = many("FILE", "Leave out the samples listed.", path)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelOptions(Options):
-    title = "Model"
-    pheno: Path | None = option("FILE", "Phenotype table. Default: the FAM file's sixth column.", path)
-    pheno_name: tuple[str, ...] = many("NAMES", "Traits to test. Default: all.")
-    covar: Path | None = option("FILE", "Covariate table.", path)
-    covar_name: tuple[str, ...] = many("NAMES", "Covariates to use. Default: all.")
-    id_column: str | None = option("NAME", "The tables' sample ID column, if it is not IID.")
-    categorical: tuple[str, ...] = many("NAMES", "Covariates to read as categories.")
-    numeric: tuple[str, ...] = many("NAMES", "Covariates to read as numbers.")
-    allow_binary: bool = flag("Analyse a two-valued trait as a quantitative one.")
-    minus_nine: str | None = option(
-        "missing|value", "What -9 means. Default: missing, unless in doubt.", choice("missing", "value")
-    )
-    condition: tuple[str, ...] = many("IDS", "Variants to add to the covariates.")
-    condition_list: Path | None = option("FILE", "A file of such variant IDs.", path)
-    permute: int | None = option(
-        "SEED", "Permute each trait across samples: a negative control.", number(0, 2**53, whole=True)
-    )
-
-    def check(self) -> None:
-        if both := sorted(set(self.categorical) & set(self.numeric)):
-            raise UsageError(f"{both[0]!r} is declared both --categorical and --numeric")
-        if self.covar_name and not self.covar:
-            raise UsageError("--covar-name needs --covar")
-        if self.pheno_name and not self.pheno:
-            raise UsageError("--pheno-name needs --pheno")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ApproachOptions(Options):
-    title = "Approach"
-    approach: tuple[str, ...] = many(
-        "NAMES", f"Any of {', '.join(APPROACHES)}. Default: the first five.", choice(*APPROACHES)
-    )
-    rank_offset: float = option("C", "The c of (rank - c) / (n - 2c + 1).", number(0, 0.5), 0.5)
-    rank_within: str | None = option("COLUMN", "Rank within each level of this column.")
-    rescale: str = option(
-        "none|residual-sd", "Scale of the normal scores.", choice("none", "residual-sd"), "none"
-    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,19 @@
+"""The options that say how a trait is normalised."""
+
+from dataclasses import dataclass
+
+from gwas2stage.approaches import APPROACHES
+from gwas2stage.options.declare import Options, choice, many, number, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApproachOptions(Options):
+    title = "Approach"
+    approach: tuple[str, ...] = many(
+        "NAMES", f"Any of {', '.join(APPROACHES)}. Default: the first five.", choice(*APPROACHES)
+    )
+    rank_offset: float = option("C", "The c of (rank - c) / (n - 2c + 1).", number(0, 0.5), 0.5)
+    rank_within: str | None = option("COLUMN", "Rank within each level of this column.")
+    rescale: str = option(
+        "none|residual-sd", "Scale of the normal scores.", choice("none", "residual-sd"), "none"
+    )

@@ -1,0 +1,44 @@
+"""The options that say which samples and table columns a study uses."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gwas2stage.errors import UsageError
+from gwas2stage.options.declare import Options, choice, flag, many, number, option, path
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleOptions(Options):
+    title = "Sample filters"
+    keep: tuple[Path, ...] = many("FILE", "Use only the samples listed.", path)
+    remove: tuple[Path, ...] = many("FILE", "Leave out the samples listed.", path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Options):
+    title = "Model"
+    pheno: Path | None = option("FILE", "Phenotype table. Default: the FAM file's sixth column.", path)
+    pheno_name: tuple[str, ...] = many("NAMES", "Traits to test. Default: all.")
+    covar: Path | None = option("FILE", "Covariate table.", path)
+    covar_name: tuple[str, ...] = many("NAMES", "Covariates to use. Default: all.")
+    id_column: str | None = option("NAME", "The tables' sample ID column, if it is not IID.")
+    sex: str | None = option("COLUMN", "The column of either table that gives sex, for X and Y.")
+    categorical: tuple[str, ...] = many("NAMES", "Covariates to read as categories.")
+    numeric: tuple[str, ...] = many("NAMES", "Covariates to read as numbers.")
+    allow_binary: bool = flag("Analyse a two-valued trait as a quantitative one.")
+    minus_nine: str | None = option(
+        "missing|value", "What -9 means. Default: missing, unless in doubt.", choice("missing", "value")
+    )
+    condition: tuple[str, ...] = many("IDS", "Variants to add to the covariates.")
+    condition_list: Path | None = option("FILE", "A file of such variant IDs.", path)
+    permute: int | None = option(
+        "SEED", "Permute each trait across samples: a negative control.", number(0, 2**53, whole=True)
+    )
+
+    def check(self) -> None:
+        if both := sorted(set(self.categorical) & set(self.numeric)):
+            raise UsageError(f"{both[0]!r} is declared both --categorical and --numeric")
+        if self.covar_name and not self.covar:
+            raise UsageError("--covar-name needs --covar")
+        if self.pheno_name and not self.pheno:
+            raise UsageError("--pheno-name needs --pheno")
