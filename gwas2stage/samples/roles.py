@@ -82,7 +82,7 @@ def assign_roles(model: ModelOptions, approach: ApproachOptions, mixed: MixedOpt
         raise UsageError(f"{shown(min(both))} is in both --pheno-name and --covar-name")
     if pheno and not traits:
         sex = [name for name in pheno.table.names if name.upper() == "SEX"]
-        if not (traits := _defaults(pheno, "traits", {*groups, *sex})):
+        if not (traits := _defaults(pheno, "traits", {*groups, *sex, model.sex or ""})):
             raise InputError(
                 f"{pheno.table.path} has no column left to be a trait: name one with --pheno-name"
             )
