@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from gwas2stage.compiled.jit import kernel
+from gwas2stage.kernels import amx, lookup, packed
 
 SCRIPT = """
 import numpy as np
@@ -30,16 +31,26 @@ import numpy as np
 from gwas2stage.compiled import compiler, jit
 from gwas2stage.kernels import amx, lookup
 
-def compile_only(function, parameters, fastmath):
+def compile_only(function, parameters, fastmath, check):
     print(len(compiler.object_code(compiler.compile_kernel(function, parameters, fastmath))))
     raise InterruptedError
 
-jit._address = compile_only
+jit._load = compile_only
 for unit in lookup, amx:
     try:
         unit.Product(np.zeros((16, 8), np.int16))(*np.zeros((2, 32), np.int64), 8, np.zeros((1, 8), np.int32))
     except InterruptedError:
         pass
+"""
+WITH_A_FAULT = """
+import logging, sys
+from gwas2stage.kernels import amx, lookup, packed
+
+logging.getLogger("gwas2stage").addHandler(logging.StreamHandler(sys.stdout))
+amx.is_usable, add_group = lambda: False, lookup._add_group
+# The last column of a panel of three is lost.
+lookup._add_group = lambda *arguments: add_group(*arguments[:-1], arguments[-1] - (arguments[-1] == 3))
+print(packed._fastest_product().__module__)
 """
 
 
@@ -69,6 +80,16 @@ def test_a_change_to_anything_that_a_kernel_names_compiles_it_again(tmp_path):
 def test_arrays_that_a_kernel_would_misread_are_refused(values):
     with pytest.raises(TypeError, match="needs"):
         kernel("int64[::1]")(lambda values: None)(values)
+
+
+def test_a_wrong_product_is_neither_used_nor_cached(tmp_path):
+    words = output("-c", WITH_A_FAULT, NUMBA_CACHE_DIR=str(tmp_path))
+    assert "lookup gives wrong sums" in " ".join(words) and words[-1] == "gwas2stage.kernels.plain"
+    assert not list(tmp_path.rglob("*.o"))
+
+
+def test_a_right_product_is_used():
+    assert packed._fastest_product() is (amx if amx.is_usable() else lookup).Product
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for an x86 CPU")

@@ -9,7 +9,7 @@ import pytest
 
 from gwas2stage.compiled import jit
 from gwas2stage.genotypes.source import PackedBlock
-from gwas2stage.kernels import amx, layout, lookup, packed
+from gwas2stage.kernels import amx, layout, lookup, packed, plain
 from gwas2stage.kernels.interface import Weights
 from tests import naive
 from tests.support import COMMAND, make_study, read_results
@@ -51,7 +51,7 @@ def test_products_are_within_their_error_bound_at_every_level(seed):
         assert levels >= 3 and (finest < 1e-13 * abs(weights).max(axis=0)).all()
 
 
-@pytest.mark.parametrize("unit", [lookup, amx])
+@pytest.mark.parametrize("unit", [lookup, amx, plain])
 @pytest.mark.parametrize(
     ("samples", "variants", "limbs"), [(16, 1, 1), (272, 33, 8), (1296, 700, 21), (4112, 64, 133)]
 )

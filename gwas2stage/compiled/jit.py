@@ -33,6 +33,11 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _is_contiguous, _parameter = attrgetter("flags.c_contiguous"), attrgetter("dtype", "ndim")
 _loading = threading.Lock()
 _code_owners: list[object] = []
+Check = Callable[[Callable[..., None]], bool]
+
+
+class MiscompiledError(Exception):
+    """A newly compiled kernel failed its check, so it was neither used nor cached."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,17 +130,7 @@ def _announce_compiling() -> None:
     )
 
 
-def _address(function: Callable[..., Any], parameters: Parameters, fastmath: bool) -> int:
-    code = _cached_code(function, parameters)
-    if code is None:
-        _announce_compiling()
-        from gwas2stage.compiled.compiler import compile_kernel, object_code
-
-        compiled = compile_kernel(function, parameters, fastmath)
-        if (code := object_code(compiled)) is None:
-            _code_owners.append(compiled)
-            return int(compiled.address)
-        _store_code(function, parameters, code)
+def _address(code: bytes) -> int:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -143,9 +138,34 @@ def _address(function: Callable[..., Any], parameters: Parameters, fastmath: boo
     return int(engine.get_function_address(ENTRY))
 
 
-def kernel(signature: str = "", *, fastmath: bool = False) -> Callable[[Function], Function]:
+def _load(
+    function: Callable[..., Any], parameters: Parameters, fastmath: bool, check: Check | None
+) -> Callable[..., None]:
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.py_object] * len(parameters))
+    if (code := _cached_code(function, parameters)) is not None:
+        return prototype(_address(code))
+    _announce_compiling()
+    from gwas2stage.compiled.compiler import compile_kernel, object_code
+
+    compiled = compile_kernel(function, parameters, fastmath)
+    if (code := object_code(compiled)) is None:
+        _code_owners.append(compiled)
+    loaded = prototype(compiled.address if code is None else _address(code))
+    if check and not check(lambda *arguments: loaded(*map(np.asarray, arguments))):
+        raise MiscompiledError(f"{function.__module__} gives wrong sums on this CPU ({cpu()[0]})")
+    if code is not None:
+        _store_code(function, parameters, code)
+    return loaded
+
+
+def kernel(
+    signature: str = "", *, fastmath: bool = False, check: Check | None = None
+) -> Callable[[Function], Function]:
     """A kernel is compiled for the types that it is given. One that addresses memory by itself must state
-    them in a `signature`, such as "int64[:, ::1], float64". `fastmath` lets sums be reordered."""
+    them in a `signature`, such as "int64[:, ::1], float64". `fastmath` lets sums be reordered.
+
+    `check` is given the newly compiled code, and says whether it is right. It may call no other kernel.
+    """
     stated = tuple(
         (np.dtype(name), shape.count(",") + 1 if shape else 0)
         for name, shape in re.findall(r"([a-z]+\d+)(\[[^]]*\])?", signature)
@@ -157,10 +177,9 @@ def kernel(signature: str = "", *, fastmath: bool = False) -> Callable[[Function
         def load(parameters: Parameters) -> Callable[..., None]:
             if stated and parameters != stated:
                 raise TypeError(f"{function.__name__} needs {stated}, not {parameters}")
-            prototype = ctypes.CFUNCTYPE(None, *[ctypes.py_object] * len(parameters))
             with _loading:
                 if parameters not in loaded:
-                    loaded[parameters] = prototype(_address(function, parameters, fastmath))
+                    loaded[parameters] = _load(function, parameters, fastmath, check)
             return loaded[parameters]
 
         @wraps(function)

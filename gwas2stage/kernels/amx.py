@@ -6,7 +6,8 @@ holds 16 rows of 64 bytes: 16 variants at 64 samples, or those samples' weights 
 
 import ctypes
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -15,6 +16,7 @@ from llvmlite import ir
 from gwas2stage.arrays import Bytes, Ints
 from gwas2stage.compiled.jit import cpu, inline, kernel
 from gwas2stage.compiled.vectors import I8, I16, I64, Emitter, Value, at, emitted, like, prefetch
+from gwas2stage.kernels import plain
 from gwas2stage.kernels.layout import (
     CENTRED_CALLS,
     GROUP_LIMBS,
@@ -112,7 +114,8 @@ def _add_stride(
 
 @kernel(
     "int64[::1], int64[::1], int64, int8[:, :, ::1], uint8[::1], int8[:, :, ::1],"
-    " int32[:, :, :, ::1], int32[:, ::1]"
+    " int32[:, :, :, ::1], int32[:, ::1]",
+    check=lambda multiply: plain.matches(partial(Product, multiply=multiply)),
 )
 def _multiply(
     addresses: Ints,
@@ -147,7 +150,8 @@ class Product:
 
     sparse_share = 0.005
 
-    def __init__(self, weights: Ints) -> None:
+    def __init__(self, weights: Ints, multiply: Callable[..., None] = _multiply) -> None:
+        self._multiply = multiply
         lines, groups = padded(len(weights), 4 * _LINE) // (4 * _LINE), weights.shape[1] // GROUP_LIMBS
         halves = np.zeros((lines * 4 * _LINE, weights.shape[1]), "<i2")
         halves[: len(weights)] = (weights + 128) ^ 128  # The high byte makes up for a negative low one.
@@ -161,4 +165,4 @@ class Product:
         tiles = min(len(rows) // TILE_VARIANTS, _PASS_TILES)
         calls = aligned_empty((4 * _STRIDE_LINES, TILE_VARIANTS, _LINE), np.int8)
         sums = aligned_zeros((tiles, len(self._weights), TILE_VARIANTS, 2 * GROUP_LIMBS), np.int32)
-        _multiply(addresses, rows, limbs, self._weights, _CONFIGURATION, calls, sums, out)
+        self._multiply(addresses, rows, limbs, self._weights, _CONFIGURATION, calls, sums, out)

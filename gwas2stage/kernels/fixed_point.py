@@ -46,10 +46,10 @@ def _limbs_of(column: Floats, noise: Floats) -> Iterator[tuple[Floats, float]]:
 def quantise(
     columns: Iterator[Floats], fine: list[bool], samples: int, level: int, first_level: int
 ) -> Limbs:
-    """`columns` each have `samples` values, a multiple of GROUP_SAMPLES."""
+    """`columns` each have `samples` values, a multiple of GROUP_SAMPLES. There may be no columns."""
     wanted = [LEVELS[level][is_fine] for is_fine in fine]
     have = [LEVELS[level - 1][is_fine] if level > first_level else 0 for is_fine in fine]
-    owners = np.repeat(np.arange(len(fine)), np.subtract(wanted, have, dtype=int))
+    owners = np.repeat(np.arange(len(fine)), np.array(wanted, int) - np.array(have, int))
     sideways = np.zeros((padded(len(owners), GROUP_LIMBS), samples), np.int16)
     scales, totals, steps = np.zeros(len(owners)), np.zeros(len(fine)), np.zeros(len(fine))
     noise = np.random.default_rng(0).random(samples + 400 * (len(fine) + 1))

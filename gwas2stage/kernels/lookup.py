@@ -6,7 +6,8 @@ multiply instruction. A CPU without that shuffle multiplies instead, and gets th
 """
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from itertools import product
 
 import llvmlite.binding as llvm
@@ -16,6 +17,7 @@ from llvmlite import ir
 from gwas2stage.arrays import Ints
 from gwas2stage.compiled.jit import inline, kernel, target_machine
 from gwas2stage.compiled.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like, prefetch
+from gwas2stage.kernels import plain
 from gwas2stage.kernels.layout import (
     CENTRED_CALLS,
     GROUP_SAMPLES,
@@ -182,7 +184,8 @@ def _add_stride(
 
 @kernel(
     "int64[::1], int64[::1], int64, int16[:, ::1], int16[:, :, :, ::1], int16[:, ::1],"
-    " int32[:, :, ::1], int32[:, ::1]"
+    " int32[:, :, ::1], int32[:, ::1]",
+    check=lambda multiply: plain.matches(partial(Product, multiply=multiply)),
 )
 def _multiply(
     addresses: Ints, rows: Ints, limbs: int, weights: Ints, tables: Ints, keys: Ints, totals: Ints, out: Ints
@@ -215,7 +218,8 @@ class Product:
 
     sparse_share = 0.03
 
-    def __init__(self, weights: Ints) -> None:
+    def __init__(self, weights: Ints, multiply: Callable[..., None] = _multiply) -> None:
+        self._multiply = multiply
         self._weights = weights
 
     def __call__(self, addresses: Ints, rows: Ints, limbs: int, out: Ints) -> None:
@@ -224,4 +228,4 @@ class Product:
         tables = aligned_empty((panels, pairs, _TILE_COLUMNS, 8), np.int16)
         keys = aligned_empty((pairs, TILE_VARIANTS), np.int16)
         totals = aligned_zeros((len(rows) // TILE_VARIANTS, panels * _TILE_COLUMNS, TILE_VARIANTS), np.int32)
-        _multiply(addresses, rows, limbs, self._weights, tables, keys, totals, out)
+        self._multiply(addresses, rows, limbs, self._weights, tables, keys, totals, out)

@@ -3,15 +3,18 @@
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.compiled.jit import MiscompiledError
 from gwas2stage.genotypes.source import DOSAGE_OF_CODE, PackedBlock
-from gwas2stage.kernels import amx, bits, lookup, sparse
+from gwas2stage.kernels import amx, bits, lookup, plain, sparse
 from gwas2stage.kernels.fixed_point import LEVELS, Limbs, add_limbs, quantise
 from gwas2stage.kernels.interface import SQUARES, TOTAL, DenseProduct, Moments, Products, Reading, Weights
 from gwas2stage.kernels.layout import (
+    GROUP_LIMBS,
     GROUP_SAMPLES,
     NO_COPY,
     STRIDE_BYTES,
@@ -23,14 +26,28 @@ from gwas2stage.kernels.layout import (
     sample_mask,
 )
 from gwas2stage.kernels.sideways import gather
+from gwas2stage.progress import log
 
 BLOCK_BYTES_PER_CALL = 0.25
 _SMALL_SUBSET_SHARE = 0.15
 _GATHERED_SHARE = 0.7  # Below this share of the file's samples, it pays to gather them first.
 
 
-def _dense_product(weights: Ints) -> DenseProduct:
-    return amx.Product(weights) if amx.is_usable() else lookup.Product(weights)
+@cache
+def _fastest_product() -> type[DenseProduct]:
+    """Of those that are right on this CPU. All give the same integers, so a failure costs only time."""
+    nothing = np.empty(0, np.int64)
+    for unit in [amx, lookup] if amx.is_usable() else [lookup]:
+        product: type[DenseProduct] = unit.Product
+        try:  # The first call loads the kernel, or compiles and checks it.
+            product(np.zeros((GROUP_SAMPLES, GROUP_LIMBS), np.int16))(
+                nothing, nothing, 0, np.empty((0, 0), np.int32)
+            )
+        except MiscompiledError as error:
+            log.warning(f"{error}, so a slower product is used, with the same results. Please report this")
+        else:
+            return product
+    return plain.Product
 
 
 def _uncounted(samples: int, variants: int) -> Moments:
@@ -49,7 +66,7 @@ class _Panel:
         self._fine = [is_fine for is_fine, (_, values) in zip(fine, pieces, strict=True) for _ in values.T]
         self._levels: dict[int, tuple[Limbs, DenseProduct]] = {}
         self._glimpsed = int((places // 4 % sparse.glimpse_step(len(self._mask)) < STRIDE_BYTES).sum())
-        self._lock = threading.Lock()
+        self._product, self._lock = _fastest_product(), threading.Lock()
 
     def _columns(self) -> Iterator[Floats]:
         for rows, values in self._pieces:
@@ -64,7 +81,7 @@ class _Panel:
         with self._lock:
             if level not in self._levels:
                 limbs = quantise(self._columns(), self._fine, self._width, level, self._rounds[0])
-                self._levels[level] = limbs, _dense_product(limbs.weights)
+                self._levels[level] = limbs, self._product(limbs.weights)
             return self._levels[level]
 
     def read(self, rows: Rows, levels: list[int] | None = None, coarser: Floats | None = None) -> "_Reading":
