@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import linalg, stats
 
 
 def design_matrix(covariates):
@@ -22,9 +22,22 @@ def rank_normalise(values, offset=0.5):
     return stats.norm.ppf((stats.rankdata(values) - offset) / (len(values) - 2 * offset + 1))
 
 
-def stage_two(approach, trait, design, offset=0.5):
-    """The outcome and the design of an approach."""
-    outcome = trait if approach == "RN-Trait-Adj" else residuals(trait, design)
+def whitener(variances, terms):
+    """A function that makes values with the covariance sum(variance x term) independent."""
+    if not terms:
+        return lambda values: values
+    root = np.linalg.cholesky(sum(v * term for v, term in zip(variances, terms, strict=True)))
+    return lambda values: linalg.solve_triangular(root, values, lower=True)
+
+
+def stage_two(approach, trait, design, offset=0.5, whiten=None):
+    """The outcome and the design of an approach. With `whiten`, stage 1 is generalised least squares."""
+    if approach == "RN-Trait-Adj":
+        outcome = trait
+    elif whiten:
+        outcome = trait - design @ np.linalg.lstsq(whiten(design), whiten(trait))[0]
+    else:
+        outcome = residuals(trait, design)
     if approach.startswith("RN-"):
         outcome = rank_normalise(outcome, offset)
     return outcome, design if approach.endswith("-Adj") else design[:, :1]
@@ -45,6 +58,14 @@ def regress(outcome, design, genotypes):
         rows.append((beta, error, z))
     table = pd.DataFrame(rows, columns=["beta", "standard_error", "score_z"])
     return table.assign(p_value=2 * stats.t.sf(abs(table.beta / table.standard_error), df - 1))
+
+
+def set_tests(outcome, design, dosages):
+    """With flat weights: SKAT's Q, and the burden's score z and standard error."""
+    null, burden = residuals(outcome, design), residuals(dosages.sum(axis=1), design)
+    variance = null @ null / (len(null) - design.shape[1])
+    error = np.sqrt(variance / (burden @ burden))
+    return np.sum((dosages.T @ null / variance) ** 2), burden @ null / (burden @ burden) / error, error
 
 
 def scan(study, trait, approach, offset=0.5):
