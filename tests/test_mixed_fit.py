@@ -3,14 +3,23 @@
 import subprocess
 import sys
 import tracemalloc
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import optimize, sparse
 
 from gwas2stage.errors import InputError
-from gwas2stage.models.mixed import mixed_regression, pack_precisions, reml, unpack_precisions
-from gwas2stage.samples.cohort import Factor, Relatedness
+from gwas2stage.models.mixed import (
+    _sparse_structure,
+    mixed_regression,
+    pack_precisions,
+    reml,
+    unpack_precisions,
+)
+from gwas2stage.samples.cohort import Cohort, Factor, Relatedness
+from gwas2stage.samples.relatedness_memory import refuse_too_many_fits
 
 KINDS = ["groups", "households", "families", "giant", "crossed", "dense", "dense+groups", "everything"]
 
@@ -302,6 +311,39 @@ def test_a_sparse_matrix_whose_factor_is_full_is_fitted_as_a_dense_one():
     fit = model.regression().fit(outcome, True)
     assert type(fit.mixed.precision.unit).__name__ == "TridiagonalPrecision"
     assert_optimal(model, outcome, fit)
+
+
+@pytest.mark.parametrize("rows", [np.arange(800), np.arange(1, 800)])
+def test_traits_share_the_decomposition_of_a_sparse_matrix_fitted_as_dense(rows):
+    rng = np.random.default_rng(0)
+    relatedness, basis = Relatedness("noisy", tangled_matrix(rng, 800, 20)), np.empty((len(rows), 0))
+    fits = [
+        mixed_regression(basis, [relatedness.take(rows)], [], None).fit(rng.normal(size=len(rows)), True)
+        for _ in range(2)
+    ]
+    assert fits[0].mixed.precision.unit.reduction is fits[1].mixed.precision.unit.reduction
+
+
+@pytest.mark.parametrize(
+    ("neighbours", "levels", "dense"),
+    [(1, [], False), (20, [], True), (0, [20, 30], False), (0, [150] * 10, True), (20, [20], True)],
+)
+def test_the_memory_check_foresees_which_sparse_models_are_fitted_as_dense(
+    monkeypatch, neighbours, levels, dense
+):
+    rng, everyone = np.random.default_rng(0), np.arange(1000)
+    matrices = (Relatedness("noisy", tangled_matrix(rng, 1000, neighbours)),) if neighbours else ()
+    effects = [Factor("home", tuple(map(str, range(n))), rng.permutation(everyone) % n) for n in levels]
+    groups = Factor("", ("residual",), np.zeros(1000, np.intp))
+    assert (_sparse_structure(matrices, effects, groups) is None) == dense
+
+    # One fit has the memory, and nine traits with their own samples do not.
+    monkeypatch.setattr("gwas2stage.samples.relatedness_memory.allowed_memory", lambda: 100 * 1000**2)
+    traits = {f"t{i}": np.where(everyone == i, np.nan, 0) for i in range(9)}
+    cohort = Cohort(everyone, None, traits, {}, (), None, None, tuple(effects), matrices, {})
+    refuse_too_many_fits(replace(cohort, traits={"t0": traits["t0"]}), 1)
+    with pytest.raises(InputError, match=r"fewer traits .* raise the cutoff") if dense else nullcontext():
+        refuse_too_many_fits(cohort, 5)
 
 
 def test_too_large_a_core_is_refused_before_it_is_factorised(monkeypatch):

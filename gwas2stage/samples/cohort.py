@@ -1,6 +1,7 @@
 """A study as arrays: what the null models are fitted from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,13 @@ class Factor:
         levels = tuple(level for level, used in zip(self.levels, in_use, strict=True) if used)
         return Factor(self.name, levels, (np.cumsum(in_use) - 1)[codes])
 
+    def indicators(self) -> Any:
+        """Z, (samples, levels) and sparse."""
+        from scipy.sparse import csr_array  # A plain scan does without it.
+
+        count = len(self.codes)
+        return csr_array((np.ones(count), self.codes, np.arange(count + 1)), (count, len(self.levels)))
+
 
 @dataclass(frozen=True)
 class Relatedness:
@@ -29,6 +37,11 @@ class Relatedness:
     name: str
     matrix: Any  # A dense array, or a `scipy.sparse.csr_array`.
     _subsets: dict[bytes, "Relatedness"] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def in_full(self) -> Any:
+        """As a dense array, which is the same object for every trait that asks."""
+        return self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
 
     def take(self, rows: Ints) -> "Relatedness":
         """On ascending `rows`. Traits with the same rows get one object, and so share its decomposition."""

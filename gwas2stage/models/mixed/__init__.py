@@ -21,7 +21,7 @@ from gwas2stage.samples.cohort import Factor, Relatedness
 __all__ = ["mixed_regression", "pack_precisions", "unpack_precisions"]
 
 MAX_VARIANCE_GROUPS = 500
-MAX_CORE, _CHEAP_CORE = 8000, 500
+MAX_CORE = 8000
 _LEAST_THREADED_SAMPLES = 2000
 
 
@@ -48,9 +48,10 @@ def _sparse_structure(
 ) -> Structure | None:
     """None where the factor would be nearly full, so that the covariance is sparse in name only."""
     from gwas2stage.models.mixed.sparse import SparseStructure
+    from gwas2stage.samples.fill import is_nearly_full
 
     structure = SparseStructure(relatedness, effects, groups)
-    if structure.core > max(len(groups.codes) // 3, _CHEAP_CORE):
+    if is_nearly_full(structure.core, len(groups.codes)):
         return None
     if structure.core > MAX_CORE:
         names = " and ".join(structure.terms.names[: structure.terms.first_residual])

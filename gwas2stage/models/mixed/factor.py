@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import spilu, splu
+from scipy.sparse.linalg import splu
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.models.mixed.structure import SINGULAR, Terms
+from gwas2stage.samples.fill import UNPIVOTED, dense_core, elimination_order
 
 _COMPLEX_STEP = 1e-30
-_UNPIVOTED = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 _SOLVED_ENTRIES = 2**19  # Right-hand sides are solved in batches that stay in the cache.
 
 
@@ -34,7 +33,7 @@ class SparseFactor:
 
     @cached_property
     def lu(self) -> Any:
-        return splu(sparse.csc_array((self.values, self.indices, self.starts)), "NATURAL", **_UNPIVOTED)
+        return splu(sparse.csc_array((self.values, self.indices, self.starts)), "NATURAL", **UNPIVOTED)
 
     @cached_property
     def _places(self) -> tuple[Ints, Ints]:
@@ -60,35 +59,6 @@ class SparseFactor:
             product[:, batch] += part @ self.lu.solve(part[batch].toarray().T.astype(float, copy=False))
 
 
-def _elimination_order(pattern: Any) -> Ints:
-    """Minimum degree. Hubs go last without being looked at, as they make that search quadratic."""
-    degrees = np.diff(pattern.indptr)
-    is_hub = degrees > 10 * np.sqrt(len(degrees))
-    rest = np.flatnonzero(~is_hub)
-    if len(rest):
-        dominant = pattern[rest][:, rest] + sparse.diags_array(degrees[rest] + 1.0)
-        # SciPy offers the order only with a factorisation, so this one drops all its fill.
-        ordered = spilu(dominant.tocsc(), drop_tol=1, fill_factor=1, permc_spec="MMD_AT_PLUS_A", **_UNPIVOTED)
-        rest = rest[np.argsort(ordered.perm_c)]
-    return np.append(rest, np.flatnonzero(is_hub))
-
-
-def _dense_core(ordered: Any) -> int:
-    """A lower bound on the size of the factor's largest dense block, which decides its cost.
-
-    Eliminating a connected set of nodes joins all its remaining neighbours to each other.
-    """
-    core, left = 0, ordered.shape[0] * 9 // 10
-    while left > core:
-        count, labels = connected_components(ordered[:-left, :-left], directed=False)
-        members = sparse.csr_array(
-            (np.ones(len(labels)), (labels, np.arange(len(labels)))), (count, len(labels))
-        )
-        core = max(core, int(np.diff((members @ ordered[:-left, -left:]).indptr).max()))
-        left = left * 3 // 4
-    return core
-
-
 class LargeComponents:
     def __init__(self, terms: Terms, samples: Ints) -> None:
         self._count, self._terms = len(samples), len(terms.names)
@@ -109,8 +79,8 @@ class LargeComponents:
 
         pattern = sparse.csr_array((np.ones(len(rows)), (rows, columns)))
         pattern.data[:] = 1
-        order = _elimination_order(pattern)
-        place, self.core = np.argsort(order), _dense_core(pattern[order][:, order])
+        order = elimination_order(pattern)
+        place, self.core = np.argsort(order), dense_core(pattern[order][:, order])
         cells, entries = np.unique(place[columns] * size + place[rows], return_inverse=True)
         self._recipe = sparse.csr_array((coefficients, (entries, sources)), (len(cells), 2 * self._terms + 1))
         self._indices = (cells % size).astype(np.int32)

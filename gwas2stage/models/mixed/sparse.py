@@ -6,16 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from gwas2stage.arrays import Floats, Ints
+from gwas2stage.arrays import Floats
 from gwas2stage.models.mixed.blocks import Blocks
 from gwas2stage.models.mixed.factor import LargeComponents, SparseFactor
 from gwas2stage.models.mixed.structure import Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
-
-LARGEST_BLOCK = 32
+from gwas2stage.samples.fill import LARGEST_BLOCK, components, link_pattern
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,30 +39,18 @@ class SparsePrecision:
         return product
 
 
-def _components(terms: Terms) -> Ints:
-    """A label for each sample, shared by those that any term connects."""
-    count = len(terms.groups)
-    links = sum((abs(matrix) for matrix in terms.matrices), sparse.csr_array((count, count)))
-    for indicators in terms.indicators:  # A link to one member of its level connects a sample to all.
-        representatives = np.empty(indicators.shape[1], np.intp)
-        representatives[indicators.indices] = np.arange(count)
-        links += sparse.csr_array(
-            (indicators.data, representatives[indicators.indices], indicators.indptr), links.shape
-        )
-    return connected_components(links, directed=False)[1]
-
-
 class SparseStructure:
     def __init__(
         self, relatedness: Sequence[Relatedness], random_effects: Sequence[Factor], groups: Factor
     ) -> None:
         self.terms = Terms(relatedness, random_effects, groups)
-        labels = _components(self.terms)
-        sizes = np.bincount(labels)
+        count = len(groups.codes)
+        labels, sizes = components(link_pattern(count, relatedness, random_effects), count)
+        labels = labels[:count]
         order = np.lexsort((labels, sizes[labels]))
         small = np.sort(sizes[sizes <= LARGEST_BLOCK])
         members, rest = np.split(order, [small.sum()])
-        self._blocks = Blocks(len(labels), members, small)
+        self._blocks = Blocks(count, members, small)
         self._large = LargeComponents(self.terms, np.sort(rest)) if len(rest) else None
         self.core = self._large.core if self._large else 0
         rows, columns = self._blocks.positions

@@ -14,14 +14,6 @@ from gwas2stage.samples.cohort import Factor, Relatedness
 SINGULAR = 1e-10
 
 
-def _indicators(factor: Factor) -> Any:
-    """Z, (samples, levels) and sparse."""
-    from scipy.sparse import csr_array
-
-    count = len(factor.codes)
-    return csr_array((np.ones(count), factor.codes, np.arange(count + 1)), (count, len(factor.levels)))
-
-
 class Terms:
     """The A_k in order: relationship matrices, Z Z' of each grouping effect, each group's diagonal."""
 
@@ -30,7 +22,7 @@ class Terms:
     ) -> None:
         self.names = [*(item.name for item in relatedness), *(f.name for f in random_effects), *groups.levels]
         self.matrices = [item.matrix for item in relatedness]
-        self.indicators = [_indicators(factor) for factor in random_effects]
+        self.indicators = [factor.indicators() for factor in random_effects]
         self.groups = groups.codes
         self.first_residual = len(relatedness) + len(random_effects)
         # What a unit of each variance adds to the variance of a sample that it applies to.

@@ -62,12 +62,10 @@ _reductions: WeakValueDictionary[int, Reduction] = WeakValueDictionary()
 
 
 def _reduction(relatedness: Relatedness) -> Reduction:
-    matrix = relatedness.matrix
+    refuse_too_large(relatedness.name, relatedness.matrix.shape[0], 1, shared_basis=True)
+    matrix = relatedness.in_full
     if (known := _reductions.get(id(matrix))) is not None:
         return known
-    refuse_too_large(relatedness.name, matrix.shape[0], 1, shared_basis=True)
-    if sparse.issparse(matrix):
-        matrix = matrix.toarray()
     shift = centring_shift(matrix)
     packed, diagonal, off_diagonal, scalars, _ = lapack.dsytrd(
         np.add(matrix, shift, dtype=float, order="C").T,
