@@ -51,7 +51,7 @@ def read_metadata(out):
 
 
 def test_tsv_holds_every_row_and_column_of_the_recommended_approach(run, tmp_path):
-    out = gwas2stage.export(run, format="tsv", trait="skewed", out=tmp_path / "all.tsv.gz", quiet=True)
+    out = gwas2stage.export(run, format="tsv", trait="skewed", out=tmp_path / "all.tsv.gz", mac=0, quiet=True)
     with gzip.open(out) as file:
         table = pd.read_csv(file, sep="\t", dtype={"chromosome": str})
     wanted = rows_of(run, read_record(run)["null_models"]["skewed"]["recommended"], "skewed")
@@ -63,7 +63,9 @@ def test_tsv_holds_every_row_and_column_of_the_recommended_approach(run, tmp_pat
     [("metal", "MARKER ALLELE1 ALLELE2 FREQ PVALUE"), ("ldsc", "SNP A1 A2 FRQ P")],
 )
 def test_metal_and_ldsc_keep_every_tested_row(run, tmp_path, kind, names):
-    table, messages = exported(run, tmp_path / "out.txt", "--format", kind, "--approach", "resid-adj")
+    table, messages = exported(
+        run, tmp_path / "out.txt", "--format", kind, "--approach", "resid-adj", "--mac", 0
+    )
     wanted = rows_of(run, "Resid-Adj").query("status == 'ok'")
     marker, effect, other, frequency, p = (table[name] for name in names.split())
     assert wanted.p_value[0] == 0 and wanted.n_missing.any()
@@ -81,7 +83,9 @@ def test_metal_and_ldsc_keep_every_tested_row(run, tmp_path, kind, names):
 
 def test_ssf_renumbers_chromosomes_and_counts_what_it_cannot_hold(run, tmp_path):
     out = tmp_path / "out.tsv.gz"
-    table, messages = exported(run, out, *SSF, "--approach", "Resid-Adj", "--ancestry", "European")
+    table, messages = exported(
+        run, out, *SSF, "--approach", "Resid-Adj", "--ancestry", "European", "--mac", 0
+    )
     assert list(table)[:8] == [*SSF_LEADING.split(), "effect_allele_frequency", "p_value"]
     by_id = table.set_index("rsid")
     assert list(by_id.chromosome[["rs23", "rs24", "rs25", "rs26"]]) == ["23", "24", "23", "25"]

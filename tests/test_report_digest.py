@@ -16,7 +16,7 @@ from tests.support import make_study
 def calibration_of(chi_squares, tail=3):
     counts = PValueCounts(2)
     for piece in np.array_split(-stats.chi2.logsf(chi_squares, 1) / np.log(10), 3):
-        counts.add(np.arange(len(piece)) % 2, piece)
+        counts.add(np.arange(len(piece)) % 2, piece, np.ones(len(piece), bool))
     return counts.calibration(slice(None), tail, with_qq=True)
 
 
@@ -89,7 +89,7 @@ def test_leads_and_places_with_unsorted_rows_on_many_contigs(tmp_path):
     effects = [3, 2.6, 2.2, 1.8, 1.8]
     study.pheno["normal"] = np.nan_to_num(study.genotypes[:, :5]) @ effects + rng.normal(size=600)
     table = study.write().scan("--pheno-name", "normal", "--chunk-size", 3 * 13)
-    found = digest(Results(tmp_path / "out"), "normal", Variants(), with_figures=True)
+    found = digest(Results(tmp_path / "out"), "normal", Variants(), with_figures=True, mac=5)
     own = table[table.approach == found.focus]
     assert set(own.id[own.p_value < 5e-8]) == {"v0", "v1", "v2", "v3", "v4"}
     leads = [lead.rows[found.focus]["id"] for lead in found.leads if lead.hit_under]

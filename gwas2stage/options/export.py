@@ -6,13 +6,20 @@ from typing import Any
 
 from gwas2stage.approaches import APPROACHES
 from gwas2stage.errors import UsageError
-from gwas2stage.options.declare import Options, choice, flag, many, option, path, required, verbatim
+from gwas2stage.options.declare import Options, choice, flag, many, number, option, path, required, verbatim
 
 _BUILDS = {
     "GRCh38": ("38", "hg38"),
     "GRCh37": ("37", "hg19"),
     "NCBI36": ("36", "hg18"),
 }
+
+
+def shared_mac() -> Any:
+    """`--mac` of the commands whose output is for sharing."""
+    return option(
+        "N", "Leave out rows with fewer minor alleles, which reveal their carriers' values.", number(0), 5
+    )
 
 
 def _genome_build(value: Any) -> str:
@@ -33,6 +40,7 @@ class ExportOptions(Options):
     out: Path = required("FILE", "Gzipped if it ends in .gz.", path)
     trait: str | None = option("NAME", "Needed if the run has several.")
     approach: str | None = option("NAME", "Default: the trait's recommended one.", choice(*APPROACHES))
+    mac: float = shared_mac()
     genome_build: str | None = option("BUILD", "GRCh38, GRCh37 or NCBI36. Needed for ssf.", _genome_build)
     ancestry: tuple[str, ...] = many("TEXT", "For ssf: a GWAS Catalog ancestry category.", verbatim)
     genotyping_technology: tuple[str, ...] = many(

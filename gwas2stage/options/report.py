@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gwas2stage.options.declare import Options, flag, many, verbatim
+from gwas2stage.options.export import shared_mac
 
 TRAITS_WITH_FIGURES = 20
 
@@ -15,4 +16,5 @@ class ReportOptions(Options):
         f"Report only these traits. Default: all, with figures for the first {TRAITS_WITH_FIGURES}.",
         verbatim,  # A name may hold a comma, so a list is split once the run's traits are known.
     )
+    mac: float = shared_mac()
     quiet: bool = flag("Show only warnings and errors.")

@@ -44,7 +44,11 @@ def _contig_axis(axes: Axes, genome: Genome) -> None:
 
 def manhattan(digest: Digest, scatters: Scatters) -> Drawing:
     hits, genome, focus = digest.hits, scatters.genome, digest.focus
-    others = [name for name in digest.approaches if hits.count_beyond_focus(name)]
+    drawn = {
+        name: hits.records["shown"] & hits.under(name) & (name == focus or ~hits.under(focus))
+        for name in digest.approaches
+    }
+    others = [name for name, rows in drawn.items() if name != focus and rows.any()]
 
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
@@ -59,7 +63,7 @@ def manhattan(digest: Digest, scatters: Scatters) -> Drawing:
             axes.axhline(threshold, **GUIDE)
         highest = max(strengths.max(initial=0), thresholds.max() * 1.1)
         for name in [*others, focus]:
-            rows = hits.under(name) & (name == focus or ~hits.under(focus))
+            rows = drawn[name]
             x, y, points = hits.records["place"][rows], hits.strengths(name)[rows], Points()
             points.add(x, y, x / genome.length, strength_share(y))
             axes.plot(*points.coordinates(), **marks(name, 4.5))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from gwas2stage.arrays import Floats, Ints
+from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
 
 _TAILS = (2, 3, 4)  # As -log10 p.
@@ -26,7 +26,8 @@ class Calibration:
     lambda_gc: float | None
     tail_p: float
     in_tail: int
-    qq: Floats  # (2, points): expected and observed -log10 p.
+    shown: int  # The tests that may be shown one by one.
+    qq: Floats  # (2, points): their expected and observed -log10 p.
 
     @property
     def expected(self) -> float:
@@ -85,30 +86,30 @@ class PValueCounts:
     """Of one approach, by stratum."""
 
     def __init__(self, strata: int) -> None:
-        self._histograms = np.zeros((strata, BINS), np.uint32)
+        self._histograms = np.zeros((2, strata, BINS), np.uint32)  # Of the hidden tests, and the shown.
         self._tails = np.zeros((len(_TAILS), strata), np.int64)
-        self._members = np.zeros((strata, BINS), np.float32)  # Any one -log10 p of each bin.
+        self._members = np.zeros((strata, BINS), np.float32)  # Any one shown -log10 p of each bin.
         self.tested = np.zeros(strata, np.int64)
 
-    def add(self, strata: Ints, strengths: Floats) -> None:
+    def add(self, strata: Ints, strengths: Floats, shown: Bools) -> None:
         if (untested := np.isnan(strengths)).any():
-            strata, strengths = strata[~untested], strengths[~untested]
+            strata, strengths, shown = strata[~untested], strengths[~untested], shown[~untested]
         cells = strata * BINS + bins_of(strengths)
-        np.add.at(self._histograms.reshape(-1), cells, np.uint32(1))
-        self._members.reshape(-1)[cells] = strengths
+        np.add.at(self._histograms.reshape(-1), cells + shown * self._members.size, np.uint32(1))
+        self._members.reshape(-1)[cells[shown]] = strengths[shown]
         self.tested += np.bincount(strata, minlength=len(self.tested))
         for counts, tail in zip(self._tails, _TAILS, strict=True):
             counts += np.bincount(strata[strengths > tail], minlength=len(counts))
 
     def calibration(self, strata: slice, tail: int, with_qq: bool) -> Calibration:
-        histogram = self._histograms[strata].sum(axis=0, dtype=np.int64)
-        tested, qq = int(self.tested[strata].sum()), np.empty((2, 0))
+        hidden, histogram = self._histograms[:, strata].sum(axis=1, dtype=np.int64)
+        tested, shown, qq = int(self.tested[strata].sum()), int(histogram.sum()), np.empty((2, 0))
         if with_qq:
-            ranks = _qq_ranks(tested)
+            ranks = _qq_ranks(shown)
             bins = BINS - 1 - np.searchsorted(np.cumsum(histogram[::-1]), ranks)
-            qq = np.array([_expected(ranks, tested), self._members[strata][:, bins].max(axis=0)])
+            qq = np.array([_expected(ranks, shown), self._members[strata][:, bins].max(axis=0)])
         in_tail = int(self._tails[_TAILS.index(tail), strata].sum())
-        return Calibration(tested, lambda_gc(histogram), 10.0**-tail, in_tail, qq)
+        return Calibration(tested, lambda_gc(hidden + histogram), 10.0**-tail, in_tail, shown, qq)
 
 
 def farthest_tail(tested: int) -> int:

@@ -128,7 +128,7 @@ def inflation(digest: Digest) -> Drawing:
 
 def _qq_panel(axes: Axes, digest: Digest, label: str) -> None:
     row = digest.calibrations[label]
-    tested = max(item.tested for item in row.values())
+    tested = max(item.shown for item in row.values())
     expected, low, high = qq_band(tested)
     axes.fill_between(expected, low, high, color=BAND_COLOUR, lw=0)
     axes.plot([0, expected[0]], [0, expected[0]], color=GUIDE_COLOUR, lw=0.8)
@@ -139,16 +139,17 @@ def _qq_panel(axes: Axes, digest: Digest, label: str) -> None:
 
 
 def qq(digest: Digest) -> Drawing:
-    count = len(digest.calibrations)
+    labels = [label for label, row in digest.calibrations.items() if any(item.shown for item in row.values())]
+    count = len(labels)
     columns = min(count, _QQ_COLUMNS)
 
     def draw(figure: Figure) -> None:
-        for index, (axes, label) in enumerate(
-            zip(panels(figure, count, columns), digest.calibrations, strict=True)
-        ):
+        for index, (axes, label) in enumerate(zip(panels(figure, count, columns), labels, strict=True)):
             _qq_panel(axes, digest, label)
             axes.set_ylabel("" if index % columns else f"Observed {STRENGTH}")
         legend(figure, digest.approaches, digest.model["recommended"])
 
     caption = "QQ plots. Grey is the pointwise 95% band for independent tests with no association."
+    if digest.hidden:
+        caption += f" Only {digest.family.unit}s with at least {digest.mac:g} minor alleles are drawn."
     return Drawing("qq", caption, 0.8 + 2.7 * math.ceil(count / columns), draw)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.approaches import APPROACHES
-from gwas2stage.arrays import Floats, to_numpy
+from gwas2stage.arrays import Bools, Floats, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.reporting.calibration import Calibration, PValueCounts, farthest_tail
 from gwas2stage.reporting.families import Family
@@ -17,7 +17,7 @@ from gwas2stage.reporting.leads import Candidates, Hits, Lead
 from gwas2stage.reporting.points import STRONGEST, Genome, Points, strength_share
 from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import VARIANTS
-from gwas2stage.results.streaming import stream
+from gwas2stage.results.streaming import shareable, stream
 
 ALL = "All"
 SHRINKAGE_P, SHRINKAGE_RANGE = 0.05, (-0.5, 2.5)
@@ -43,8 +43,14 @@ class Scatters:
         self.shrinkage = {pair: Points() for pair in self.comparisons if with_shrinkage}
 
     def add(
-        self, tables: dict[str, pa.Table], strengths: dict[str, Floats], places: Floats, focus: str
+        self,
+        tables: dict[str, pa.Table],
+        strengths: dict[str, Floats],
+        places: Floats,
+        focus: str,
+        shown: Bools,
     ) -> None:
+        strengths = {name: np.where(shown, values, np.nan) for name, values in strengths.items()}
         shares = {name: strength_share(values) for name, values in strengths.items()}
         self.manhattan.add(places, strengths[focus], places / self.genome.length, shares[focus])
         for (adjusted, unadjusted), points in self.comparisons.items():
@@ -68,6 +74,7 @@ class Digest:
     hits: Hits
     leads: list[Lead]
     scatters: Scatters | None
+    mac: float  # A row with fewer minor alleles is counted, and never shown by itself.
 
     @property
     def approaches(self) -> list[str]:
@@ -80,6 +87,10 @@ class Digest:
     @property
     def tested(self) -> int:
         return max(item.tested for item in self.overall.values())
+
+    @property
+    def hidden(self) -> int:
+        return max(item.tested - item.shown for item in self.overall.values())
 
     @property
     def tail_p(self) -> float:
@@ -105,7 +116,7 @@ def _calibrations(
     }
 
 
-def digest(results: Results, trait: str, family: Family, with_figures: bool) -> Digest:
+def digest(results: Results, trait: str, family: Family, with_figures: bool, mac: float) -> Digest:
     model = results.record["null_models"][trait]
     approaches, focus = list(model["approaches"]), _focus(model)
     located = ["chromosome", family.position]
@@ -135,16 +146,19 @@ def digest(results: Results, trait: str, family: Family, with_figures: bool) -> 
             name: np.clip(to_numpy(table[family.strength]), 0, STRONGEST) for name, table in tables.items()
         }
         strata, places = family.strata_of(tables[focus]), genome.locate(tables[focus])
+        shown = shareable(tables[focus], mac)
         for name in approaches:
-            counts[name].add(strata, strengths[name])
+            counts[name].add(strata, strengths[name], shown)
         tested = np.array([item.tested for item in counts.values()])
         minor_counts = to_numpy(tables[focus]["minor_allele_count"])
-        candidates.add(number, np.array(list(strengths.values())), strata, places, minor_counts, tested)
+        candidates.add(
+            number, np.array(list(strengths.values())), strata, places, minor_counts, shown, tested
+        )
         if scatters:
-            scatters.add(tables, strengths, places, focus)
+            scatters.add(tables, strengths, places, focus, shown)
 
     hits = candidates.hits(np.array([item.tested for item in counts.values()]))
     leads = hits.leads(results, trait, genome)
     return Digest(
-        trait, model, family, focus, _calibrations(counts, family, with_figures), hits, leads, scatters
+        trait, model, family, focus, _calibrations(counts, family, with_figures), hits, leads, scatters, mac
     )

@@ -110,10 +110,20 @@ def _hits(digest: Digest) -> Iterator[str]:
         yield f"{focus} does not confirm {listed(extra)}."
 
 
+def _left_out(digest: Digest) -> str:
+    hits = f", with {counted(digest.hits.hidden, 'hit')} among them" * bool(digest.hits.hidden)
+    return (
+        f"The leads and the plots of single {digest.family.unit}s leave out those with fewer than"
+        f" {digest.mac:g} minor alleles ({digest.hidden:,} in all{hits}), since they can reveal their"
+        " carriers' values. The counts and λ include them."
+    )
+
+
 def findings(digest: Digest) -> list[str]:
     """Short paragraphs on one test."""
     if not digest.tested:
         return [
             f"No {digest.family.unit} could be tested: see the filters, and the status column of the results."
         ]
-    return [" ".join([*_medians(digest), *_tails(digest)]), " ".join(_hits(digest))]
+    paragraphs = [" ".join([*_medians(digest), *_tails(digest)]), " ".join(_hits(digest))]
+    return paragraphs + [_left_out(digest)] * bool(digest.hidden)

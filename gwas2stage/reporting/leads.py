@@ -55,6 +55,11 @@ class Hits:
         return int(self.passing.any(axis=0).sum())
 
     @property
+    def hidden(self) -> int:
+        """Those under any approach that may not be shown."""
+        return int((self.passing.any(axis=0) & ~self.records["shown"]).sum())
+
+    @property
     def under_all(self) -> int:
         return int(self.passing.all(axis=0).sum())
 
@@ -62,7 +67,7 @@ class Hits:
         """The focus's hits, then those of the other approaches alone, then the focus's next strongest."""
         places, contigs = self.records["place"], genome.contigs_at(self.records["place"])
         own, strongest = self.strengths(self.focus), np.fmax.reduce(self.records["strengths"], axis=1)
-        free, chosen = np.ones(len(places), bool), list[int]()
+        free, chosen = self.records["shown"].copy(), list[int]()
 
         def take(among: Bools, strengths: Floats, count: int) -> None:
             for _ in range(count):
@@ -107,20 +112,41 @@ class Candidates:
         self._family, self._approaches, self._focus = family, approaches, focus
         whole = [(name, np.int32) for name in ("group", "row", "stratum")]
         self._type = np.dtype(
-            [*whole, ("place", float), ("minor_count", float), ("strengths", float, (len(approaches),))]
+            [
+                *whole,
+                ("place", float),
+                ("minor_count", float),
+                ("shown", bool),
+                ("strengths", float, (len(approaches),)),
+            ]
         )
         self._kept = [np.empty(0, self._type)]
 
     def add(
-        self, group: int, strengths: Floats, strata: Ints, places: Floats, minor_counts: Floats, tested: Ints
+        self,
+        group: int,
+        strengths: Floats,
+        strata: Ints,
+        places: Floats,
+        minor_counts: Floats,
+        shown: Bools,
+        tested: Ints,
     ) -> None:
         """`strengths` is (approaches, rows), and `tested` counts (approaches, strata) so far."""
         keep = np.logical_or.reduce(strengths > self._family.thresholds(tested)[:, strata])
-        own = strengths[self._approaches.index(self._focus)]
+        own = np.where(shown, strengths[self._approaches.index(self._focus)], np.nan)
         keep[np.argpartition(-own, min(_STRONGEST_OF_GROUP, len(own) - 1))[:_STRONGEST_OF_GROUP]] = True
         rows = np.flatnonzero(keep)
         records = np.empty(len(rows), self._type)
-        values = group, rows, strata[rows], places[rows], minor_counts[rows], strengths[:, rows].T
+        values = (
+            group,
+            rows,
+            strata[rows],
+            places[rows],
+            minor_counts[rows],
+            shown[rows],
+            strengths[:, rows].T,
+        )
         for name, column in zip(self._type.names or (), values, strict=True):
             records[name] = column
         self._kept.append(records)

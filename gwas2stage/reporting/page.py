@@ -29,9 +29,11 @@ _LONGEST_SLUG, _LONGEST_TITLE = 40, 45
 
 
 class _TraitSection:
-    def __init__(self, results: Results, trait: str, with_figures: bool) -> None:
+    def __init__(self, results: Results, trait: str, with_figures: bool, mac: float) -> None:
         self._record, self._trait, self._with_figures = results.record, trait, with_figures
-        self.digests = [digest(results, trait, family, with_figures) for family in families_of(self._record)]
+        self.digests = [
+            digest(results, trait, family, with_figures, mac) for family in families_of(self._record)
+        ]
         # The number keeps names apart that differ only in case, or in what a file's name cannot hold.
         number = list(self._record["null_models"]).index(trait) + 1
         slug = re.sub(r"[^A-Za-z0-9]+", "_", trait)[:_LONGEST_SLUG].strip("_")
@@ -62,10 +64,11 @@ class _TraitSection:
 
         parts = [heading("calibration"), calibration_table(test)]
         if scatters:
-            parts += [
-                self._figure(draw(test), test)
-                for draw in (calibration_figures.inflation, calibration_figures.qq)
-            ]
+            parts.append(self._figure(calibration_figures.inflation(test), test))
+        if test.hidden == test.tested:
+            return parts
+        if scatters:
+            parts.append(self._figure(calibration_figures.qq(test), test))
         parts.append(heading(f"hits and lead {family.unit}s"))
         if scatters and scatters.genome.labels:
             parts.append(self._figure(association_figures.manhattan(test, scatters), test))
@@ -135,16 +138,22 @@ def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, b
     record, traits = results.record, _chosen_traits(results, options.trait)
     drawn = len(traits) if options.trait else TRAITS_WITH_FIGURES
     overview = Overview([record["null_models"][trait] for trait in traits], len(families_of(record)) > 1)
-    sections, figures, tested = [], dict[str, bytes](), 0
+    sections, figures, tested, hidden = [], dict[str, bytes](), 0, 0
     with Progress(len(traits), "traits", options.quiet) as progress:
         for index, trait in enumerate(traits):
-            section = _TraitSection(results, trait, with_figures=index < drawn)
+            section = _TraitSection(results, trait, index < drawn, options.mac)
             sections.append(section.html())
             figures |= section.figures
             for test in section.digests:
                 overview.add(test, section.anchor)
                 tested = max(tested, test.tested)
+            hidden += max(test.hidden for test in section.digests)
             progress.advance(1)
+    if hidden:
+        log.info(
+            f"Results with fewer than {options.mac:g} minor alleles are counted but not shown"
+            f" ({hidden:,} in all the traits). --mac 0 shows them"
+        )
 
     title, header = _header(record, traits, tested)
     opening = [header, tag("h2", "Overview"), overview.html()] if len(traits) > 1 else [header]
@@ -164,7 +173,7 @@ def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, b
 def report(directory: str | PathLike[str], **keywords: Any) -> Path:
     """Write report.html and figures/ in a finished run's directory, and return the page's path.
 
-    The keywords are `trait` and `quiet`.
+    The keywords are `trait`, `mac` and `quiet`.
     """
     refuse_unknown(keywords, ReportOptions)
     options, results = ReportOptions.among(keywords), Results(path(directory))

@@ -3,7 +3,7 @@
 import gzip
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from os import PathLike
@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from gwas2stage.arrays import to_arrow
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.files import refuse_existing, replacing
 from gwas2stage.options.declare import path, refuse_unknown
@@ -20,7 +21,7 @@ from gwas2stage.progress import log, messages
 from gwas2stage.results.export_formats import FORMATS, Ssf, Tsv
 from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import HITS, LOG, RECORD, SCHEMAS, SUMMARY, VARIANTS
-from gwas2stage.results.streaming import check_trait, list_traits, stream
+from gwas2stage.results.streaming import check_trait, list_traits, shareable, stream
 from gwas2stage.results.text import write_header, write_rows
 
 _GZIP_LEVEL = 1  # Digits barely shrink further, at several times the cost.
@@ -51,6 +52,19 @@ def _check_target(results: Results, target: Path, overwrite: bool) -> None:
     refuse_existing(target, overwrite)
 
 
+class _Shared:
+    """The rows that have enough minor alleles, and a count of the others."""
+
+    def __init__(self, tables: Iterable[pa.Table], mac: float) -> None:
+        self._tables, self._mac, self.left_out = tables, mac, 0
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        for table in self._tables:
+            kept = shareable(table, self._mac)
+            self.left_out += int((~kept).sum())
+            yield table if kept.all() else table.filter(to_arrow(kept))
+
+
 def _write(target: Path, zipped: bool, tables: Iterable[pa.Table], no_rows: pa.Table) -> int:
     rows = 0
     output: Any
@@ -75,6 +89,8 @@ def _ssf_metadata(
     notes = f"Wald tests under {approach}. beta is in {model['approaches'][approach]['beta_unit']}."
     if conventions["permutation_seed"] is not None:
         notes += " The trait was permuted."
+    if options.mac:
+        notes += f" Variants with fewer than {options.mac:g} minor alleles are left out."
     with data.open("rb") as file:
         digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
     ancestry = {"sample_ancestry_category": options.ancestry} if options.ancestry else {}
@@ -136,11 +152,18 @@ def export(directory: str | PathLike[str], **keywords: Any) -> Path:
     with messages(options.quiet):
         with replacing(out) as data:
             no_rows = layout.convert(pa.Table.from_batches([], SCHEMAS[record["table"]]))
-            tables = map(layout.convert, stream(results, trait, approach))
+            shared = _Shared(stream(results, trait, approach), options.mac)
+            tables = map(layout.convert, shared)
             rows = _write(data, out.suffix.lower() == ".gz", tables, no_rows)
             if isinstance(layout, Ssf):
                 text = _ssf_metadata(record, trait, approach, options, data, layout.is_sorted)
                 with replacing(metadata) as temporary:
                     temporary.write_text(text, "utf-8", "backslashreplace")
         _tell(results, trait, approach, layout, rows, out)
+        if shared.left_out:
+            log.warning(
+                f"rows with fewer than {options.mac:g} minor alleles are left out"
+                f" ({shared.left_out:,} in all), since they can reveal their carriers' values."
+                " --mac 0 keeps them"
+            )
     return out

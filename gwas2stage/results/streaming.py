@@ -5,6 +5,7 @@ from itertools import count
 
 import pyarrow as pa
 
+from gwas2stage.arrays import Bools, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.results.finished import Results
 from gwas2stage.results.parts import row_groups
@@ -18,6 +19,11 @@ def check_trait(results: Results, trait: str) -> None:
 def list_traits(results: Results) -> str:
     traits = list(results.record["null_models"])
     return ", ".join(traits[:10]) + (f" and {len(traits) - 10:,} more" if len(traits) > 10 else "")
+
+
+def shareable(table: pa.Table, mac: float) -> Bools:
+    """The rows with at least `mac` minor alleles. A singleton's beta or p-value gives its carrier's value."""
+    return to_numpy(table["minor_allele_count"]) >= mac
 
 
 def stream(

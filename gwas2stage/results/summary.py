@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import texts, to_arrow
+from gwas2stage.results.schema import SETS
 from gwas2stage.results.tally import Tally, groups_of
 from gwas2stage.results.text import write_header, write_rows
 
@@ -49,20 +50,26 @@ def write_hits(path: Path, tallies: Sequence[Tally]) -> None:
 
 
 def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:
-    """The first test of each trait and approach, and why a trait's recommendation is not the usual one."""
-    shown = [row for row in rows if row["test"] == rows[0]["test"]]
-    lines = [["trait", "approach", "window", "n", "lambda_gc", "hits", ""]]
-    for row in shown:
-        inflation = "NA" if row["lambda_gc"] is None else f"{row['lambda_gc']:.3f}"
-        counts = [f"{row['n']:,}", inflation, f"{row['n_hits']:,}"]
-        mark = "<- recommended" * row["recommended"]
-        lines.append([row["trait"], row["approach"], str(row.get("window") or "named"), *counts, mark])
-    columns = [index for index in range(7) if index != 2 or "window" in rows[0]]
-    widths = [max(len(line[index]) for line in lines) for index in range(7)]
-    text = [
-        "  ".join((str.rjust if 2 <= i <= 5 else str.ljust)(line[i], widths[i]) for i in columns).rstrip()
-        for line in lines
+    """A scan's Wald tests or all the set tests, and why a trait's recommendation is not the usual one."""
+    of_sets = record["table"] == SETS
+    names = ["trait", "approach", *["test"] * of_sets]
+    numbers = [*["window"] * of_sets, "n", "lambda_gc", "hits"]
+    lines = [[*names, *numbers, ""]]
+    for row in rows:
+        if of_sets or row["test"] == "wald":
+            cells = row | {
+                "window": str(row.get("window") or "named"),
+                "n": f"{row['n']:,}",
+                "lambda_gc": "NA" if row["lambda_gc"] is None else f"{row['lambda_gc']:.3f}",
+                "hits": f"{row['n_hits']:,}",
+            }
+            lines.append([*(cells[name] for name in names + numbers), "<- recommended" * row["recommended"]])
+    columns = [
+        [(str.rjust if column[0] in numbers else str.ljust)(cell, width) for cell in column]
+        for column in zip(*lines, strict=True)
+        for width in [max(map(len, column))]
     ]
+    text = ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
     for trait, model in record["null_models"].items():
         if model["reason"]:
             text.append(f"{trait}: RN-Resid-Adj is not recommended: {model['reason']}")
