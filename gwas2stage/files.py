@@ -1,23 +1,83 @@
-"""Writing files so that nobody reads half of one."""
+"""Files: writing them so that nobody reads half of one, checksums, and pipes that can be read again."""
 
+import errno
+import io
 import os
 import secrets
 import signal
 import threading
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path, PosixPath
+from typing import Any, NamedTuple
 
 from gwas2stage.errors import InputError
 
+_BLOCK_BYTES = 2**21
+
+
+class Pipe(PosixPath):
+    """The path of a pipe, such as `<(...)`. It is read once, and `open` and `read_bytes` give those bytes."""
+
+    @cached_property
+    def _content(self) -> bytes:
+        return Path(self).read_bytes()
+
+    def open(self, mode: str = "r", *args: Any, **settings: Any) -> Any:
+        return io.BytesIO(self._content) if mode == "rb" else super().open(mode, *args, **settings)
+
+
+def keeping_pipes(path: Path) -> Path:
+    with suppress(OSError):  # Whoever opens the file says what is wrong with it.
+        if path.is_fifo():
+            return Pipe(path)
+    return path
+
+
+class Checksum(NamedTuple):
+    """The length and the CRC-32 of a file."""
+
+    size: int = 0
+    crc32: int = 0
+
+
+def checksum(path: Path, start: Checksum = Checksum()) -> Checksum:  # noqa: B008
+    """Read a file for its checksum. If `start` is that of its beginning, only the rest is read."""
+    size, crc32 = start
+    with path.open("rb", buffering=0) as stream:
+        stream.seek(size)
+        while block := stream.read(_BLOCK_BYTES):
+            size, crc32 = size + len(block), zlib.crc32(block, crc32)
+    return Checksum(size, crc32)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's bytes, or a folder's names, would survive a power cut."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Some file systems cannot sync a folder, and a folder may be writable without being readable.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, synced: bool = True) -> Iterator[Path]:
     """A temporary name beside `path`, which becomes `path` only if the block succeeds."""
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.tmp")
     try:
         yield temporary
+        if synced:
+            sync(temporary)
         os.replace(temporary, path)
+        if synced:
+            sync(path.parent)
     except OSError as error:
         if error.filename is not None and Path(error.filename) != temporary:
             raise

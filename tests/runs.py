@@ -12,7 +12,7 @@ SETS = ["sets", "--window", "400,1500", "--max-maf", "0.5"]
 def assert_same_run(directory, expected, others=()):
     """The rows in order, the summary and the hits. Nothing else but `others` is left in the directory."""
     table = read_record(expected)["table"]
-    names = {table, "summary.tsv", "hits.tsv", "run.json", "run.log", *others}
+    names = {table, "summary.tsv", "hits.tsv", "run.json", "run.log", "tallies.arrow", *others}
     assert {path.name for path in directory.iterdir()} == names
     assert sorted(path.name for path in (directory / table).iterdir()) == read_record(directory)["parts"]
     assert_same_results(read_results(directory, table), read_results(expected, table))

@@ -60,7 +60,7 @@ def test_merge_lists_every_shard_to_run_again(study, tmp_path):
     words, out = ["scan", *study.inputs, *ONE], tmp_path / "out"
     run_shards(words, out, 9, [1, 7, 8, 9])
     assert killed(*words, "--out", out, "--shard", "5/9", "--chunk-size", 1, step=12)
-    run_shards([*words, "--maf", 0.1], out, 9, [6])
+    run_shards([*words, "--maf", 0.1, "--overwrite"], out, 9, [6])
     min(out.rglob("part-*-000008-*")).unlink()
     before = contents(out)
     assert refusal("merge", out).endswith(
@@ -68,8 +68,8 @@ def test_merge_lists_every_shard_to_run_again(study, tmp_path):
         " (2-4 missing; 5,8 unfinished; 6 run with other inputs, options or null models)"
     )
     assert contents(out) == before and not looks_finished(out)
+    run_shards([*words, "--overwrite"], out, 9, [6])
     run_shards([*words, "--resume"], out, 9, [2, 3, 4, 5, 8])
-    run_shards(words, out, 9, [6])
     succeed("merge", out)
     succeed(*words, "--out", tmp_path / "whole")
     assert_same_run(out, tmp_path / "whole")
@@ -79,19 +79,8 @@ def test_merge_refuses_a_shard_with_another_null_model(study, tmp_path):
     words = ["scan", "--bfile", study.prefix, "--null", tmp_path / "null.zip"]
     for numbers, offset in ([1, 3], 0.5), ([2], 0.375):
         succeed("fit", *study.inputs, "--rank-offset", offset, "--out", tmp_path / "null.zip", "--overwrite")
-        run_shards(words, tmp_path / "out", 3, numbers)
+        run_shards([*words, "--overwrite"], tmp_path / "out", 3, numbers)
     assert "run shards 2 of 3 again (2 run with other" in refusal("merge", tmp_path / "out")
-
-
-def test_merge_names_the_shard_of_a_damaged_part(study, tmp_path):
-    words = ["scan", *study.inputs, *ONE, "--resume"]
-    run_shards(words, tmp_path / "out", 2)
-    part = max(tmp_path.rglob("*.parquet"))
-    part.write_bytes(bytes(part.stat().st_size))
-    assert "is damaged: run shard 2 again" in refusal("merge", tmp_path / "out")
-    assert not looks_finished(tmp_path / "out")
-    run_shards(words, tmp_path / "out", 2)
-    succeed("merge", tmp_path / "out")
 
 
 def test_merge_refuses_what_holds_no_shards(study, tmp_path):
@@ -103,9 +92,10 @@ def test_merge_refuses_what_holds_no_shards(study, tmp_path):
 def test_runs_with_different_numbers_of_shards_keep_apart(study, tmp_path):
     words, out = ["scan", *study.inputs, *ONE, "--chunk-size", 10], tmp_path / "out"
     run_shards(words, out, 3, [2])
-    run_shards(words, out, 2, [2])
-    run_shards(words, out, 3, [1, 3])
-    succeed("merge", out)
+    run_shards([*words, "--overwrite"], out, 2, [2])
+    run_shards([*words, "--overwrite"], out, 3, [1, 3])
+    assert "begun in 2 shards" in refusal("merge", out)
+    succeed("merge", out, "--overwrite")
     succeed(*words, "--out", tmp_path / "whole")
     assert_same_run(out, tmp_path / "whole")
 

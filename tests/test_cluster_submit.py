@@ -108,7 +108,9 @@ def test_work_on_other_inputs_is_neither_used_nor_lost(study, tmp_path, change, 
 def test_a_stale_null_model_is_fitted_again(study, tmp_path):
     begin(study, tmp_path / "out", [])
     study.covar.loc[0, "age"] += 1
-    assert "fit" in planned("scan", *study.write().inputs, *ONE, "--out", tmp_path / "out")
+    words = ["scan", *study.write().inputs, *ONE, "--out", tmp_path / "out"]
+    assert "null models of another run" in refusal("submit", "--shards", 3, "--dry-run", "--", *words)
+    assert "fit" in planned(*words, "--overwrite")
 
 
 def test_a_users_own_null_file_is_checked_and_kept(study, tmp_path):

@@ -108,10 +108,12 @@ def test_overwriting_keeps_the_users_files_and_drops_the_old_report(study, tmp_p
         succeed(*command, *options, "--out", out, "--overwrite")
     assert [(out / name).read_text() for name in own] == own
     others = {path.parts[0] for path in contents(out) if str(path) not in own}
-    assert others == {"sets", "summary.tsv", "hits.tsv", "run.json", "run.log"}
+    assert others == {"sets", "summary.tsv", "hits.tsv", "run.json", "run.log", "tallies.arrow"}
 
 
-@pytest.mark.parametrize("name", ["summary.tsv", "hits.tsv", "run.log", "run.json", "variants/data.csv"])
+@pytest.mark.parametrize(
+    "name", ["summary.tsv", "hits.tsv", "run.log", "run.json", "tallies.arrow", "variants/data.csv"]
+)
 def test_a_users_file_under_one_of_our_names_is_not_replaced(study, tmp_path, name):
     path = tmp_path / "out" / name
     path.parent.mkdir(parents=True)

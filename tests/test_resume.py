@@ -58,8 +58,9 @@ def test_resuming_refuses_other_inputs(study, tmp_path, change):
     words += ["--maf", 0.1] * (change == "option")
     before = contents(out)
     assert "begun with other inputs or options" in refusal(*words, "--out", out, "--resume")
+    assert "discard its work with --overwrite" in refusal(*words, "--out", out)
     assert contents(out) == before
-    succeed(*words, "--out", out)
+    succeed(*words, "--out", out, "--overwrite")
     assert_same_run(out, reference(study, *words))
 
 
@@ -67,7 +68,7 @@ def test_starting_again_with_other_options_frees_the_old_parts(study, tmp_path):
     words = ["scan", *study.inputs, *SMALL, "--out", tmp_path / "out", "--shard", "1/2"]
     succeed(*words)
     old = set(tmp_path.rglob("*.parquet"))
-    succeed(*words, "--maf", 0.1)
+    succeed(*words, "--maf", 0.1, "--overwrite")
     assert old and not old & set(tmp_path.rglob("*.parquet"))
 
 

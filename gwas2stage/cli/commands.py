@@ -1,5 +1,6 @@
 """Click commands built from option groups, with grouped help and one-line errors."""
 
+import errno
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -12,11 +13,14 @@ import click
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.options.declare import Options, flag_name
 
+# Python, Arrow and the loader have no other way to say that a thread's stack or a library did not fit.
+_NO_MEMORY_WORDS = ("can't start new thread", "Failed to launch worker thread", "failed to map segment")
+
 
 def _click_option(item: Field[Any]) -> click.Option:
     declaration, name = item.metadata["option"], flag_name(item.name)
     if declaration.metavar is None:
-        return click.Option([name], is_flag=True, help=declaration.help)
+        return click.Option([name], is_flag=True, default=None, help=declaration.help)
     note = ""
     if item.default is MISSING:
         note = " Required."
@@ -48,6 +52,12 @@ def _failure(message: object, status: int) -> click.ClickException:
     return error
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    return any(words in str(error) for words in _NO_MEMORY_WORDS)
+
+
 class Command(click.Command):
     def __init__(self, *args: Any, groups: Sequence[type[Options]], example: str, **settings: Any) -> None:
         super().__init__(*args, **settings)
@@ -70,10 +80,12 @@ class Command(click.Command):
             return super().invoke(ctx)
         except InputError as error:
             raise _failure(error, 2 if isinstance(error, UsageError) else 1) from None
-        except OSError as error:
+        except Exception as error:
+            if _is_out_of_memory(error):
+                raise _failure("out of memory: ask for more, or use fewer --threads or traits", 1) from None
+            if not isinstance(error, OSError):
+                raise
             raise _failure(f"{error.filename}: {error.strerror}" if error.filename else error, 1) from None
-        except MemoryError:
-            raise _failure("out of memory: ask for more, or use fewer --threads", 1) from None
         except KeyboardInterrupt as interrupt:
             raise _failure(f"stopped by {str(interrupt) or 'Ctrl-C'} before it finished", 1) from None
         finally:

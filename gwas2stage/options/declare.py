@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from gwas2stage.errors import UsageError
+from gwas2stage.files import Pipe, keeping_pipes
 
 Converter = Callable[[Any], Any]
 
@@ -44,7 +45,9 @@ def flag_name(keyword: str) -> str:
 def path(value: Any) -> Path:
     if not os.fspath(value):
         raise ValueError("a path")
-    return Path(value).expanduser()
+    if isinstance(value, Pipe):
+        return value
+    return keeping_pipes(Path(value).expanduser())
 
 
 def verbatim(value: Any) -> str:
@@ -99,6 +102,7 @@ class Options:
     title: ClassVar[str]
 
     def __post_init__(self) -> None:
+        pipes: dict[Pipe, Pipe] = {}
         for item in fields(self):
             value = getattr(self, item.name)
             if value is not None:
@@ -107,6 +111,8 @@ class Options:
                 if item.default is MISSING:
                     raise UsageError(f"{flag_name(item.name)} is required")
                 value = item.default
+            if isinstance(value, Pipe):  # One pipe may be both --pheno and --covar.
+                value = pipes.setdefault(value, value)
             object.__setattr__(self, item.name, value)
         self.check()
 
@@ -134,6 +140,16 @@ class Options:
                 else:
                     words += [flag_name(name), str(item)]
         return words
+
+
+def named(keywords: Mapping[str, Any], *groups: type[Options]) -> list[str]:
+    """The options of these groups that the user gave, even with their default values."""
+    values = {item.name: keywords.get(item.name) for group in groups for item in fields(group)}
+    return [
+        name
+        for name, value in values.items()
+        if value is not None and not (isinstance(value, tuple | list) and not value)
+    ]
 
 
 def refuse_unknown(keywords: Mapping[str, Any], *groups: type[Options]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gwas2stage.files import replacing
+from gwas2stage.files import Checksum, checksum, replacing
 
 PART_NAME = re.compile(r"part-\d{6}-\d{6}-\d{12}-\d{12}\.parquet")
 _PAGE_ROWS = 2**17
@@ -23,21 +24,33 @@ def part_name(group: int, shard: int, first: int, end: int) -> str:
     return f"part-{group:06}-{shard:06}-{first:012}-{end:012}.parquet"
 
 
+def tally_name(shard: int) -> str:
+    """A new name for the tallies of the parts that a shard has just closed."""
+    return f"tally-{shard:06}-{secrets.token_hex(8)}.arrow"
+
+
+def files_of_shard(folder: Path, shard: int) -> list[Path]:
+    """Its parts and tallies, with those of abandoned attempts."""
+    return [*folder.glob(f"part-??????-{shard:06}-*"), *folder.glob(f"tally-{shard:06}-*")]
+
+
 def group_of(name: str) -> int:
     return int(name.split("-")[1])
 
 
 class PartWriter:
-    """Row groups under a temporary name, until `close` gives them the part's."""
+    """Row groups under a temporary name, until `close` gives them the part's. The caller syncs it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.checksum = Checksum()
         self._open = ExitStack()
         self._writer: pq.ParquetWriter | None = None
 
     def _start(self, schema: pa.Schema) -> pq.ParquetWriter:
-        temporary = self._open.enter_context(replacing(self.path))
-        stream = self._open.enter_context(pa.OSFile(os.fsencode(temporary), "wb"))
+        self._temporary = self._open.enter_context(replacing(self.path, synced=False))
+        stream = self._open.enter_context(pa.OSFile(os.fsencode(self._temporary), "wb"))
+        self._open.callback(self._read_back)  # For the footer.
         writer = pq.ParquetWriter(
             stream,
             schema,
@@ -53,10 +66,14 @@ class PartWriter:
         )
         return self._open.enter_context(writer)
 
+    def _read_back(self) -> None:
+        self.checksum = checksum(self._temporary, self.checksum)
+
     def write(self, table: pa.Table) -> None:
         try:
             self._writer = self._writer or self._start(table.schema)
             self._writer.write_table(table)
+            self._read_back()  # While the bytes are still in memory.
         except BaseException as error:
             self.abandon(error)
             raise

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gwas2stage import __version__
+from gwas2stage.files import Pipe
 from gwas2stage.options.declare import Options
 
 _HASHED_BYTES = 2**25
@@ -17,12 +18,13 @@ _LIBRARIES = ("numpy", "scipy", "pyarrow", "llvmlite")
 
 
 def identify(path: Path) -> dict[str, Any]:
-    """A small file by its content. A large one by its size and time, since hashing it would take too long."""
+    """A pipe or a small file by its content. A large file by its size and time, since hashing it is slow."""
     status = path.stat()
     identity: dict[str, Any] = {"path": str(path.absolute()), "bytes": status.st_size}
-    if status.st_size > _HASHED_BYTES or not path.is_file():
+    if not isinstance(path, Pipe) and (status.st_size > _HASHED_BYTES or not path.is_file()):
         return identity | {"modified_ns": status.st_mtime_ns}
-    return identity | {"sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+    content = path.read_bytes()
+    return identity | {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
 
 
 def option_files(groups: Iterable[Options]) -> list[Path]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 FORMAT_VERSION = 1
 VARIANTS, SETS = "variants", "sets"
 SUMMARY, HITS, RECORD, LOG = "summary.tsv", "hits.tsv", "run.json", "run.log"
+TALLIES = "tallies.arrow"
 GENOME_WIDE_P = 5e-8
 GENOME_WIDE_STRENGTH = -math.log10(GENOME_WIDE_P)
 

@@ -1,18 +1,19 @@
-"""What the summary needs of one trait and approach, gathered a row group at a time."""
+"""What the summary needs of one trait and approach: counts of its p-values, and the rows that may be hits.
 
-import mmap
+Tallies add up, so each stretch of a run keeps its own, and the run's is their sum.
+"""
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
-from gwas2stage.results.parts import row_groups
 from gwas2stage.results.schema import GENOME_WIDE_STRENGTH, SCHEMAS, SETS, VARIANTS
-from gwas2stage.stats.inflation import BINS, add_tests, lambda_gc
+from gwas2stage.stats.inflation import BINS, Histograms, lambda_gc
 from gwas2stage.stats.tails import neg_log10_p
 
 FEW_MINOR_ALLELES = 20
@@ -32,65 +33,75 @@ def bonferroni_strength(tested: Ints) -> Floats:
     return np.log10(np.maximum(tested, 1) / _FAMILY_WISE_ERROR)
 
 
-class Tally(ABC):
-    table_name: str
-    tests: tuple[str, str]
-    columns: Sequence[str]  # Those that `_count` reads.
+class Counts(NamedTuple):
+    """A tally as it is stored."""
 
-    def __init__(self, strata: int) -> None:
-        # Most bins stay empty, and the pages of a fresh mapping take no memory until they are written.
-        pages = mmap.mmap(-1, len(self.tests) * strata * BINS * 4, mmap.MAP_PRIVATE)
-        self._histograms = np.frombuffer(pages, np.uint32).reshape(len(self.tests), strata, BINS)
-        self._candidates = [pa.Table.from_batches([], SCHEMAS[self.table_name])]
+    cells: Ints
+    counts: Ints  # Those of a repeated cell add up.
+    candidates: pa.Table  # The rows that may be hits.
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What the counts of a whole run come to."""
+
+    summary_rows: list[dict[str, Any]]
+    hit_rows: pa.Table
+    hit_strengths: Floats
+
+    def summary(self) -> list[dict[str, Any]]:
+        """The rows for summary.tsv."""
+        return self.summary_rows
+
+    def hits(self) -> tuple[pa.Table, Floats]:
+        """The hits, and the -log10 p of each."""
+        return self.hit_rows, self.hit_strengths
+
+
+class Scheme(ABC):
+    """How a table's rows are tallied. The cells are a (tests, strata, BINS) array, then `extra_cells`."""
+
+    schema: pa.Schema
+    tests: tuple[str, str]
+    strata: int
+    extra_cells = 0
+
+    @property
+    def binned_cells(self) -> int:
+        return len(self.tests) * self.strata * BINS
+
+    def histograms(self, totals: Ints) -> Ints:
+        """The (tests, strata, BINS) histograms among the totals of all cells."""
+        return totals[: self.binned_cells].reshape(len(self.tests), self.strata, BINS)
 
     @abstractmethod
-    def _count(self, table: pa.Table) -> Bools:
+    def count(self, table: pa.Table, histograms: Histograms) -> Bools:
         """Count the rows, and say which may be hits."""
 
     @abstractmethod
-    def hits(self) -> tuple[pa.Table, Floats]:
-        """The hits, and the -log10 p of each."""
-
-    @abstractmethod
-    def summary(self) -> list[dict[str, Any]]: ...
-
-    def _add(self, table: pa.Table, whole_rows: Callable[[], pa.Table]) -> None:
-        if (candidates := self._count(table)).any():
-            self._candidates.append(whole_rows().filter(to_arrow(candidates)).cast(SCHEMAS[self.table_name]))
-
-    def add(self, table: pa.Table) -> None:
-        self._add(table, lambda: table)
-
-    def add_part(self, path: Path) -> None:
-        for file, index in row_groups(path):
-            table = file.read_row_group(index, self.columns, use_threads=False)
-            self._add(table, lambda: file.read_row_group(index, use_threads=False))  # noqa: B023
+    def conclude(self, totals: Ints, candidates: pa.Table) -> Tally:
+        """`totals` has the count of every cell."""
 
 
-class VariantTally(Tally):
-    table_name, tests = VARIANTS, ("wald", "score")
-    columns = ("effect_allele_frequency", "minor_allele_count", "neg_log_10_p_value", "score_z")
+class VariantScheme(Scheme):
+    """The strata are FREQUENCY_BINS. The extra cells count each test's n_hits and n_hits_low_mac."""
 
-    def __init__(self) -> None:
-        super().__init__(len(FREQUENCY_BINS))
-        self._hits = np.zeros((len(self.tests), 2), np.int64)
+    schema, tests, strata, extra_cells = SCHEMAS[VARIANTS], ("wald", "score"), len(FREQUENCY_BINS), 4
+    _columns = ("effect_allele_frequency", "minor_allele_count", "neg_log_10_p_value", "score_z")
 
-    def _count(self, table: pa.Table) -> Bools:
-        frequency, minor_count, wald, score_z = (to_numpy(table[name]) for name in self.columns)
+    def count(self, table: pa.Table, histograms: Histograms) -> Bools:
+        frequency, minor_count, wald, score_z = (to_numpy(table[name]) for name in self._columns)
         strata, significant = frequency_bins(frequency), []
         for test, strengths in enumerate((wald, neg_log10_p(score_z))):
-            add_tests(self._histograms[test], strata, strengths)
+            histograms.add_tests(strata + test * self.strata, strengths)
             significant.append(strengths > GENOME_WIDE_STRENGTH)
-            counts = minor_count[significant[test]]
-            self._hits[test] += len(counts), np.count_nonzero(counts < FEW_MINOR_ALLELES)
+            if len(alleles := minor_count[significant[test]]):
+                hits = np.array([len(alleles), np.count_nonzero(alleles < FEW_MINOR_ALLELES)])
+                histograms.add_counts(self.binned_cells + 2 * test + np.arange(2), hits)
         return significant[0]
 
-    def hits(self) -> tuple[pa.Table, Floats]:
-        table = pa.concat_tables(self._candidates)
-        return table, to_numpy(table["neg_log_10_p_value"])
-
-    def summary(self) -> list[dict[str, Any]]:
-        return [
+    def conclude(self, totals: Ints, candidates: pa.Table) -> Tally:
+        rows = [
             {
                 "test": test,
                 "n_tested": int(histograms.sum(axis=1, dtype=histograms.dtype).sum()),
@@ -100,55 +111,68 @@ class VariantTally(Tally):
                 "n_hits_low_mac": int(sparse_hits),
             }
             for test, histograms, (hits, sparse_hits) in zip(
-                self.tests, self._histograms, self._hits, strict=True
+                self.tests, self.histograms(totals), totals[self.binned_cells :].reshape(-1, 2), strict=True
             )
         ]
+        return Tally(rows, candidates, to_numpy(candidates["neg_log_10_p_value"]))
 
 
-class SetTally(Tally):
+class SetScheme(Scheme):
     """Each window size is its own family of tests, and so are the named sets, whose size is None."""
 
-    table_name, tests = SETS, ("skat", "burden")
-    columns = ("window", "skat_neg_log_10_p_value", "burden_neg_log_10_p_value")
+    schema, tests = SCHEMAS[SETS], ("skat", "burden")
 
     def __init__(self, windows: Sequence[int | None]) -> None:
-        super().__init__(len(windows))
-        self._windows = sorted(windows, key=lambda size: size or 0)
+        self._windows, self.strata = sorted(windows, key=lambda size: size or 0), len(windows)
 
     def _read(self, table: pa.Table) -> tuple[Ints, Floats]:
         strata = np.searchsorted([size or 0 for size in self._windows], to_numpy(table["window"], null=0))
-        return strata, np.array([to_numpy(table[name]) for name in self.columns[1:]])
+        return strata, np.array([to_numpy(table[f"{test}_neg_log_10_p_value"]) for test in self.tests])
 
-    def _past_bonferroni(self, strata: Ints, strengths: Floats) -> Bools:
-        """(tests, rows). The threshold only tightens as rows are added."""
-        return strengths > bonferroni_strength(self._histograms.sum(axis=2))[:, strata]
-
-    def _count(self, table: pa.Table) -> Bools:
+    def count(self, table: pa.Table, histograms: Histograms) -> Bools:
         strata, strengths = self._read(table)
+        candidates = np.zeros(len(strata), bool)
         for test, strength in enumerate(strengths):
-            add_tests(self._histograms[test], strata, strength)
-        return np.logical_or(*self._past_bonferroni(strata, strengths))
+            histograms.add_tests(strata + test * self.strata, strength)
+            # The threshold of these rows alone: that of the whole run can only be stricter.
+            tested = np.bincount(strata[~np.isnan(strength)], minlength=self.strata)
+            candidates |= strength > bonferroni_strength(tested)[strata]
+        return candidates
 
-    def hits(self) -> tuple[pa.Table, Floats]:
-        table = pa.concat_tables(self._candidates)
-        strata, strengths = self._read(table)
-        passing = np.logical_or(*self._past_bonferroni(strata, strengths))
-        return table.filter(to_arrow(passing)), np.fmax(*strengths)[passing]
-
-    def summary(self) -> list[dict[str, Any]]:
-        strata, strengths = self._read(pa.concat_tables(self._candidates))
-        passing = self._past_bonferroni(strata, strengths)
-        return [
+    def conclude(self, totals: Ints, candidates: pa.Table) -> Tally:
+        histograms, (strata, strengths) = self.histograms(totals), self._read(candidates)
+        tested = histograms.sum(axis=2)
+        passing = strengths > bonferroni_strength(tested)[:, strata]
+        rows = [
             {
                 "test": name,
-                "n_tested": int(self._histograms[test, stratum].sum()),
-                "lambda_gc": lambda_gc(self._histograms[test, stratum]),
+                "n_tested": int(tested[test, stratum]),
+                "lambda_gc": lambda_gc(histograms[test, stratum]),
                 "window": window,
                 "n_hits": int(passing[test, strata == stratum].sum()),
             }
             for stratum, window in enumerate(self._windows)
             for test, name in enumerate(self.tests)
         ]
+        hits = np.logical_or(*passing)
+        return Tally(rows, candidates.filter(to_arrow(hits)), np.fmax(*strengths)[hits])
+
+
+class OpenTally:
+    """The tally of a stretch of one trait and approach, to which rows are still being added."""
+
+    def __init__(self, scheme: Scheme) -> None:
+        self._scheme = scheme
+        self._histograms = Histograms(len(scheme.tests) * scheme.strata)
+        self._candidates = [pa.Table.from_batches([], scheme.schema)]
+
+    def add(self, table: pa.Table) -> None:
+        if (candidates := self._scheme.count(table, self._histograms)).any():
+            self._candidates.append(table.filter(to_arrow(candidates)).cast(self._scheme.schema))
+
+    def counts(self) -> Counts:
+        cells, counts = self._histograms.entries()
+        return Counts(cells, counts, pa.concat_tables(self._candidates))
 
 
 def groups_of(record: dict[str, Any]) -> list[tuple[str, str]]:
@@ -156,7 +180,5 @@ def groups_of(record: dict[str, Any]) -> list[tuple[str, str]]:
     return [(trait, name) for trait, model in record["null_models"].items() for name in model["approaches"]]
 
 
-def new_tallies(record: dict[str, Any]) -> list[Tally]:
-    return [
-        SetTally(record["windows"]) if record["table"] == SETS else VariantTally() for _ in groups_of(record)
-    ]
+def scheme_of(record: dict[str, Any]) -> Scheme:
+    return SetScheme(record["windows"]) if record["table"] == SETS else VariantScheme()

@@ -3,11 +3,12 @@
     DIR/gwas2stage-unfinished/
         null.zip               the null models of a submitted run
         shards/I-of-N.json     what a shard has finished. An unsharded run is shard 1 of 1
-        FINGERPRINT-N/         the parts of all N shards with those inputs and options
+        FINGERPRINT-N/         the parts and tallies of all N shards with those inputs and options
         staged/OWNER/          a finished run on its way into DIR, and the old result on its way out
 
 Nothing is locked. Every file appears by a rename, and a run removes none of its own before it finishes, so
-even two processes on one shard each leave a state whose parts all exist.
+even two processes on one shard each leave a state whose parts all exist. Files are synced before the
+state that lists them is saved, and it holds their checksums.
 
 Only one process can rename a folder to `staged`. Each later step is a rename into or out of `staged/OWNER`,
 and can be repeated. The next command takes over from a killed one by renaming that folder, after which
@@ -15,27 +16,32 @@ an owner that was only slow can change nothing.
 """
 
 import errno
+import filecmp
 import json
 import os
 import re
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from gwas2stage.errors import InputError
-from gwas2stage.files import replacing, uninterrupted
+from gwas2stage.files import Checksum, checksum, replacing, sync, uninterrupted
 from gwas2stage.options.study import Shard
 from gwas2stage.results.finished import read_record
-from gwas2stage.results.parts import PART_NAME
+from gwas2stage.results.parts import PART_NAME, files_of_shard
 from gwas2stage.results.report_files import remove_report
-from gwas2stage.results.schema import HITS, LOG, RECORD, SETS, SUMMARY, VARIANTS
+from gwas2stage.results.schema import HITS, LOG, RECORD, SETS, SUMMARY, TALLIES, VARIANTS
 
 UNFINISHED = "gwas2stage-unfinished"
 _STATE_NAME = re.compile(r"(\d+)-of-(\d+)\.json")
+_RUN_NAME = re.compile(r"[0-9a-f]+-(\d+)")
 _NEW, _OLD, _SPENT = "new", "old", "spent"
 
 
@@ -46,7 +52,8 @@ class ShardState:
     overwrite: bool
     done: int = 0  # Variants or sets.
     finished: bool = False
-    parts: dict[str, int] = field(default_factory=dict)  # Names and sizes.
+    parts: dict[str, Checksum] = field(default_factory=dict)
+    tallies: dict[str, Checksum] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     resources: dict[str, Any] = field(default_factory=dict)
     log: list[str] = field(default_factory=list)
@@ -54,6 +61,15 @@ class ShardState:
     @property
     def fingerprint(self) -> str:
         return self.record["fingerprint"]
+
+    @property
+    def files(self) -> dict[str, Checksum]:
+        return self.parts | self.tallies
+
+
+def _result_names(record: dict[str, Any]) -> list[str]:
+    """What a result has in DIR beside run.json. Release 0.2.0 kept no tallies."""
+    return [SUMMARY, record["table"], HITS, LOG, *([TALLIES] if "tallies" in record else [])]
 
 
 @dataclass(frozen=True)
@@ -83,26 +99,47 @@ class Workspace:
     def parts_folder(self, state: ShardState) -> Path:
         return self._parts_folder(state.fingerprint, state.shard.total)
 
-    def _state_path(self, shard: Shard) -> Path:
+    def state_path(self, shard: Shard) -> Path:
         return self._states / f"{shard.number}-of-{shard.total}.json"
 
     def check_replaceable(self, table: str, overwrite: bool) -> None:
         self.complete_publishing()
         record = read_record(self.directory)
-        ours = [] if record is None else [SUMMARY, HITS, LOG, RECORD, record["table"]]
-        for name in (SUMMARY, table, HITS, LOG, RECORD):
+        ours = [] if record is None else [RECORD, *_result_names(record)]
+        for name in (SUMMARY, table, HITS, LOG, RECORD, TALLIES):
             if name not in ours and os.path.lexists(self.directory / name):
                 raise InputError(f"{self.directory / name} is not from gwas2stage: choose another --out")
         if ours and not overwrite:
             raise InputError(f"{self.directory} holds a result: choose another --out, or add --overwrite")
 
+    def refuse_other_work(self, fingerprint: str, shards: int) -> None:
+        """Stop if another run has parts here, since publishing this one would remove them."""
+        for folder in self.root.glob("*-*"):
+            name = _RUN_NAME.fullmatch(folder.name)
+            if name and folder != self._parts_folder(fingerprint, shards) and any(folder.glob("part-*")):
+                how = "without shards" if name[1] == "1" else f"in {name[1]} shards"
+                raise InputError(
+                    f"{self.directory} holds the unfinished work of another run, begun {how}: finish that"
+                    " run, choose another --out, or discard its work with --overwrite"
+                )
+
+    def refuse_other_null(self, null: Path | None) -> None:
+        """Stop if `submit` has fitted null models here, unless they are those of `null`."""
+        if self.null_path.exists() and not (null and filecmp.cmp(null, self.null_path)):
+            raise InputError(
+                f"{self.directory} holds the null models of another run: finish that run, choose another"
+                " --out, or discard its work with --overwrite"
+            )
+
     def prepare(self, state: ShardState) -> None:
         earlier = self.load(state.shard)
         if earlier and earlier.fingerprint != state.fingerprint:  # Its parts may be what filled the disk.
-            for name in earlier.parts:
-                remove(self.parts_folder(earlier) / name)
+            self.discard(earlier)
         for folder in (self._states, self.parts_folder(state)):
             folder.mkdir(parents=True, exist_ok=True)
+        with self.in_use(state):
+            sync(self.root)
+            sync(self.directory)
 
     @contextmanager
     def in_use(self, state: ShardState) -> Iterator[None]:
@@ -120,18 +157,27 @@ class Workspace:
         )
 
     def save(self, state: ShardState) -> None:
-        with replacing(self._state_path(state.shard)) as temporary:
-            temporary.write_text(json.dumps(vars(state)))
+        text = json.dumps(vars(state)).encode()
+        with replacing(self.state_path(state.shard)) as temporary:
+            temporary.write_bytes(b'{"crc32": %d, "state": %b}' % (zlib.crc32(text), text))
 
     def load(self, shard: Shard) -> ShardState | None:
-        try:
-            saved = json.loads(self._state_path(shard).read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
-        return ShardState(**saved | {"shard": shard})
+        """A shard's state, or None if it is absent or damaged."""
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+            saved = json.loads(self.state_path(shard).read_bytes())
+            if zlib.crc32(json.dumps(state := saved["state"]).encode()) == saved["crc32"]:
+                for kind in ("parts", "tallies"):
+                    state[kind] = {name: Checksum(*numbers) for name, numbers in state[kind].items()}
+                return ShardState(**state | {"shard": shard})
+        return None
 
-    def forget(self, shard: Shard) -> None:
-        self._state_path(shard).unlink(missing_ok=True)
+    def discard(self, state: ShardState) -> None:
+        """Remove the state and the files of one shard."""
+        for path in (
+            self.state_path(state.shard),
+            *files_of_shard(self.parts_folder(state), state.shard.number),
+        ):
+            remove(path)
 
     def shards(self) -> list[Shard]:
         """Those that have started, the most recently active last."""
@@ -139,17 +185,30 @@ class Workspace:
         names = filter(None, (_STATE_NAME.fullmatch(path.name) for path in paths))
         return [Shard(int(name[1]), int(name[2])) for name in names]
 
-    def is_intact(self, state: ShardState) -> bool:
-        """A node that lost power can leave a renamed file short."""
+    def is_complete(self, state: ShardState) -> bool:
+        """Whether every file is there at its full size. This reads none of them."""
         folder = self.parts_folder(state)
         try:
-            return all((folder / name).stat().st_size == size for name, size in state.parts.items())
+            return all((folder / name).stat().st_size == known.size for name, known in state.files.items())
         except FileNotFoundError:
             return False
 
+    def damaged_files(self, state: ShardState, threads: int) -> list[Path]:
+        """Those that have gone, or whose bytes have changed since the shard wrote them."""
+
+        def is_damaged(path: Path) -> bool:
+            try:
+                return checksum(path) != files[path]
+            except FileNotFoundError:
+                return True
+
+        files = {self.parts_folder(state) / name: known for name, known in state.files.items()}
+        with ThreadPoolExecutor(threads) as pool:
+            return list(compress(files, pool.map(is_damaged, files)))
+
     def paths_of(self, state: ShardState) -> list[Path]:
         """A shard's state, and the parts of its whole run."""
-        return [self._state_path(state.shard), self.parts_folder(state)]
+        return [self.state_path(state.shard), self.parts_folder(state)]
 
     @contextmanager
     def publishing(self, record: dict[str, Any]) -> Iterator[Path]:
@@ -162,6 +221,13 @@ class Workspace:
                 (staging / owner / name).mkdir()
             yield staging / owner / _NEW
             (staging / owner / _NEW / RECORD).write_text(json.dumps(record, indent=1) + "\n")
+            for path in (
+                *(staging / owner / _NEW).iterdir(),
+                staging / owner / _NEW,
+                staging / owner,
+                staging,
+            ):
+                sync(path)
             with uninterrupted():
                 staging.rename(self._staged)
                 self._publish(self._staged / owner)
@@ -189,12 +255,13 @@ class Workspace:
     def _publish(self, own: Path) -> None:
         with suppress(FileNotFoundError):  # Another process has taken over.
             if record := read_record(own / _NEW):
+                sync(self.root)
                 self._take_parts(record, own)
                 if before := read_record(self.directory):
-                    for name in (SUMMARY, before["table"], HITS, LOG):
+                    for name in _result_names(before):
                         _move(self.directory / name, own / _OLD / name)
                     remove_report(self.directory)
-            for name in (RECORD, VARIANTS, SETS, LOG, HITS):
+            for name in (RECORD, VARIANTS, SETS, LOG, HITS, TALLIES):
                 _move(own / _NEW / name, self.directory / name)
             for name in (VARIANTS, SETS):
                 _keep_foreign_files(own / _OLD / name, self.directory / name)
@@ -203,12 +270,14 @@ class Workspace:
                     _move(path, own / _SPENT / secrets.token_hex(6))
                 for path in (own / _SPENT).glob("*"):
                     remove(path)
+                sync(self.directory)
                 _move(own / _NEW / SUMMARY, self.directory / SUMMARY)
+                sync(self.directory)
             remove(own)
         self._remove_if_empty()
 
     def _take_parts(self, record: dict[str, Any], own: Path) -> None:
-        """Out of the reach of any process that still writes, and without those of abandoned attempts."""
+        """Out of the reach of any process that still writes, and without tallies or abandoned attempts."""
         folder, listed = own / _NEW / record["table"], set(record["parts"])
         if not folder.exists():
             _move(self._parts_folder(record["fingerprint"], record["resources"]["shards"]), folder)
@@ -220,6 +289,7 @@ class Workspace:
             raise self._overtaken()
         for name in present - listed:
             remove(folder / name)
+        sync(folder)
 
     def _remove_if_empty(self) -> None:
         for folder in (self._staged, self.root):

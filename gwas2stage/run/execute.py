@@ -17,9 +17,9 @@ from gwas2stage.resources import allowed_memory, format_bytes, peak_memory, thre
 from gwas2stage.results.finished import Results
 from gwas2stage.results.provenance import versions
 from gwas2stage.results.schema import FORMAT_VERSION
-from gwas2stage.results.tally import groups_of, new_tallies
+from gwas2stage.results.tally import groups_of
 from gwas2stage.results.workspace import ShardState, Workspace
-from gwas2stage.run.finish import finish, tally_parts
+from gwas2stage.run.finish import finish
 from gwas2stage.run.loop import Job, run_job
 from gwas2stage.run.request import Request
 from gwas2stage.run.study import Study, fit_study
@@ -55,13 +55,27 @@ def _plan_and_study(
 
 
 def _earlier_work(request: Request, workspace: Workspace, fingerprint: str) -> ShardState | None:
-    state = workspace.load(request.shard) if request.run.resume else None
+    """The state to resume from, if there is one and all of its files are as they were written."""
+    path = workspace.state_path(request.shard)
+    if not request.run.resume or not path.exists():
+        return None
+    state = workspace.load(request.shard)
     if state is not None and state.fingerprint != fingerprint:
         raise InputError(
             f"{workspace.directory} was begun with other inputs or options ({state.record['command']}):"
-            " restore them, or start again without --resume"
+            " restore them, or start again with --overwrite in place of --resume"
         )
-    return state if state is not None and workspace.is_intact(state) else None
+    if damaged := workspace.damaged_files(state, request.threads) if state else [path]:
+        log.warning(f"{damaged[0]} is damaged, so this run starts from the beginning")
+        return None
+    return state
+
+
+def _check_nothing_is_lost(request: Request, workspace: Workspace, fingerprint: str) -> None:
+    workspace.check_replaceable(request.table, request.common.overwrite)
+    if not request.common.overwrite:
+        workspace.refuse_other_work(fingerprint, request.shard.total)
+        workspace.refuse_other_null(request.run.null)
 
 
 def _check_room(request: Request, job: Job, groups: int, done: int) -> None:
@@ -103,7 +117,7 @@ def _run(
     ):
         log.info(f"{workspace.directory} is already finished")
         return
-    workspace.check_replaceable(request.table, request.common.overwrite)
+    _check_nothing_is_lost(request, workspace, fingerprint)
     if state and state.finished and request.run.shard:
         log.info(f"Shard {state.shard} is already finished")
         return
@@ -115,11 +129,9 @@ def _run(
     record = {"program": "gwas2stage", "format_version": FORMAT_VERSION, "command": request.command_line()}
     record |= {"versions": versions(), "fingerprint": fingerprint, "inputs": inputs, **study.record}
     record |= plan.record | {"conventions": study.record["conventions"] | plan.record["conventions"]}
-    tallies = new_tallies(record)
-    workspace.check_replaceable(request.table, request.common.overwrite)  # The fit may have taken hours.
+    _check_nothing_is_lost(request, workspace, fingerprint)  # The fit may have taken hours.
     if state:
         log.info(f"Resuming after {state.done:,} of {job.size:,} {record['table']}")
-        tally_parts(tallies, workspace, [state], request.threads)
     state = state or ShardState(request.shard, record, request.common.overwrite)
     state.log, state.overwrite = lines, request.common.overwrite
     workspace.prepare(state)
@@ -131,17 +143,9 @@ def _run(
     ):
         workspace.save(state)
         short_parts = request.run.chunk_size is not None
-        run_job(
-            job,
-            workspace,
-            state,
-            tallies,
-            threads=request.threads,
-            part_per_chunk=short_parts,
-            progress=progress,
-        )
+        run_job(job, workspace, state, threads=request.threads, part_per_chunk=short_parts, progress=progress)
     if changed := [path for path, stamp in _stamps(source).items() if stamp != stamps[path]]:
-        workspace.forget(state.shard)  # Any part may be from either version.
+        workspace.discard(state)  # Any part may be from either version.
         raise InputError(f"{changed[0]}: the file changed while it was being read")
     seconds = time.monotonic() - start
     state.resources = {"threads": request.threads, "seconds": seconds, "peak_memory_bytes": peak_memory()}
@@ -153,8 +157,8 @@ def _run(
         workspace.save(state)
     else:
         log.info(f"Done: {job.size:,} {record['table']} in {seconds:.1f} s on {request.threads} threads")
-        workspace.check_replaceable(request.table, request.common.overwrite)
-        finish(workspace, [state], tallies, lines)
+        _check_nothing_is_lost(request, workspace, fingerprint)
+        finish(workspace, [state], lines)
 
 
 def execute(request: Request, make_plan: Callable[[Request, Source], Plan]) -> Results:

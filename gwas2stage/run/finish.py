@@ -2,44 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-import pyarrow as pa
-
-from gwas2stage.errors import InputError
 from gwas2stage.progress import log
-from gwas2stage.results.parts import group_of
-from gwas2stage.results.schema import HITS, LOG, SUMMARY
+from gwas2stage.results.schema import HITS, LOG, SUMMARY, TALLIES
 from gwas2stage.results.summary import closing_table, summarise, write_hits, write_summary
-from gwas2stage.results.tally import Tally
+from gwas2stage.results.tally import groups_of, scheme_of
+from gwas2stage.results.tally_files import add_tallies
 from gwas2stage.results.workspace import ShardState, Workspace
 from gwas2stage.run.blocks import DIPLOID_SITES, HAPLOID_HETEROZYGOTES
-
-
-def tally_parts(
-    tallies: Sequence[Tally], workspace: Workspace, states: Sequence[ShardState], threads: int
-) -> None:
-    folder = workspace.parts_folder(states[0])
-    shards = {name: state.shard for state in states for name in state.parts}
-    by_group: list[list[str]] = [[] for _ in tallies]
-    for name in sorted(shards):
-        by_group[group_of(name)].append(name)
-
-    def add(tally: Tally, parts: list[str]) -> None:
-        for name in parts:
-            try:
-                tally.add_part(folder / name)
-            except (pa.ArrowInvalid, OSError) as error:
-                if getattr(error, "errno", None):  # The file system failed, and the part may be sound.
-                    raise
-                workspace.forget(shards[name])  # So that --resume and `submit` do it again.
-                raise InputError(
-                    f"{folder / name} is damaged: run shard {shards[name].number} again"
-                ) from None
-
-    with workspace.in_use(states[0]), ThreadPoolExecutor(threads) as pool:
-        list(pool.map(add, tallies, by_group))
 
 
 def _warn_of(counts: Counter[str]) -> None:
@@ -56,9 +27,7 @@ def _warn_of(counts: Counter[str]) -> None:
         )
 
 
-def finish(
-    workspace: Workspace, states: Sequence[ShardState], tallies: Sequence[Tally], lines: list[str]
-) -> None:
+def finish(workspace: Workspace, states: Sequence[ShardState], lines: list[str]) -> None:
     """`lines` is the log so far, and still receives what is logged."""
     counts = sum((Counter(state.counts) for state in states), Counter())
     record = states[0].record | {
@@ -71,12 +40,15 @@ def finish(
             "peak_memory_bytes": max(state.resources["peak_memory_bytes"] for state in states),
         },
         "parts": sorted(name for state in states for name in state.parts),
+        "tallies": TALLIES,
     }
-    rows = summarise(record, tallies)
+    stored = [workspace.parts_folder(state) / name for state in states for name in state.tallies]
     _warn_of(counts)
-    if not any(row["n_tested"] for row in rows):
-        log.warning("nothing could be tested: see the filters, and the status column")
     with workspace.publishing(record) as folder:
+        tallies = add_tallies(stored, scheme_of(record), len(groups_of(record)), folder / TALLIES)
+        rows = summarise(record, tallies)
+        if not any(row["n_tested"] for row in rows):
+            log.warning("nothing could be tested: see the filters, and the status column")
         write_summary(folder / SUMMARY, rows)
         write_hits(folder / HITS, tallies)
         closing = f"\n{closing_table(record, rows)}\n\nResults: {workspace.directory}"

@@ -12,9 +12,8 @@ from gwas2stage.options.study import CommonOptions, Shard
 from gwas2stage.progress import log, messages, transcript
 from gwas2stage.resources import allowed_cpus, thread_limit
 from gwas2stage.results.finished import Results
-from gwas2stage.results.tally import new_tallies
 from gwas2stage.results.workspace import ShardState, Workspace
-from gwas2stage.run.finish import finish, tally_parts
+from gwas2stage.run.finish import finish
 
 _X_MODELS = "chromosome_x_null_models"
 
@@ -36,10 +35,14 @@ def shard_faults(
     for number in range(1, total + 1):
         state = states.get(Shard(number, total))
         if state is None:
-            faults[number] = "missing"
+            faults[number] = (
+                "with a damaged state file"
+                if workspace.state_path(Shard(number, total)).exists()
+                else "missing"
+            )
         elif state.fingerprint != fingerprint:
             faults[number] = "run with other inputs, options or null models"
-        elif not state.finished or not workspace.is_intact(state):
+        elif not state.finished or not workspace.is_complete(state):
             faults[number] = "unfinished"
     return faults
 
@@ -57,17 +60,36 @@ def load_states(workspace: Workspace) -> dict[Shard, ShardState]:
     return states
 
 
-def _ready_shards(workspace: Workspace, states: dict[Shard, ShardState]) -> list[ShardState]:
-    # The run is the latest way of sharding, with the inputs that most of its shards had.
-    total = list(states)[-1].total
-    prints = Counter(state.fingerprint for shard, state in reversed(states.items()) if shard.total == total)
-    if faults := shard_faults(workspace, states, total, prints.most_common(1)[0][0]):
+def _refuse(workspace: Workspace, faults: dict[int, str], total: int) -> None:
+    if faults:
         causes = "; ".join(
             f"{as_ranges(number for number in faults if faults[number] == cause)} {cause}"
             for cause in dict.fromkeys(faults.values())
         )
         raise InputError(f"{workspace.directory}: run shards {as_ranges(faults)} of {total} again ({causes})")
+
+
+def _ready_shards(workspace: Workspace, total: int) -> list[ShardState]:
+    """The `total` shards, if all have finished with the inputs that most of them had."""
+    states = load_states(workspace)
+    prints = Counter(state.fingerprint for shard, state in reversed(states.items()) if shard.total == total)
+    _refuse(
+        workspace,
+        shard_faults(workspace, states, total, max(prints, key=prints.__getitem__, default="")),
+        total,
+    )
     return [states[Shard(number, total)] for number in range(1, total + 1)]
+
+
+def _verify(workspace: Workspace, states: list[ShardState], threads: int) -> None:
+    faults = {}
+    with workspace.in_use(states[0]):
+        for state in states:
+            if damaged := workspace.damaged_files(state, threads):
+                faults[state.shard.number] = f"with a damaged file, {damaged[0].name}"
+                state.finished = False  # So that `submit`, which reads no parts, runs it again.
+                workspace.save(state)
+        _refuse(workspace, faults, len(states))
 
 
 def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
@@ -77,21 +99,20 @@ def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
     results, threads = Results(workspace.directory), options.threads or allowed_cpus()
     with messages(options.quiet), transcript() as lines, thread_limit(threads):
         workspace.complete_publishing()
-        if not (started := load_states(workspace)):
+        if not (started := workspace.shards()):
             if not results.is_finished:
                 raise InputError(f"{workspace.directory} holds no shards to merge")
             log.info(f"{workspace.directory} is already merged")
             return results
-        states = _ready_shards(workspace, started)
-        first = states[0]
-        workspace.check_replaceable(
-            first.record["table"], options.overwrite or all(state.overwrite for state in states)
-        )
+        states = _ready_shards(workspace, started[-1].total)  # The run is the latest way of sharding.
+        first, overwrite = states[0], options.overwrite or all(state.overwrite for state in states)
+        workspace.check_replaceable(first.record["table"], overwrite)
+        _verify(workspace, states, threads)
+        if not overwrite:
+            workspace.refuse_other_work(first.fingerprint, len(states))
         lines += first.log
         repeated = set(first.log)
         lines += [line for state in states[1:] for line in state.log if line not in repeated]
-        tallies = new_tallies(first.record)
-        tally_parts(tallies, workspace, states, threads)
         log.info(f"Merged {len(states):,} shards")
-        finish(workspace, states, tallies, lines)
+        finish(workspace, states, lines)
     return results

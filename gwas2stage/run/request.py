@@ -7,9 +7,10 @@ from typing import Any
 
 from gwas2stage.errors import UsageError
 from gwas2stage.genotypes.source import Source
-from gwas2stage.options.declare import Options, flag_name, refuse_unknown
+from gwas2stage.options.declare import Options, flag_name, named, refuse_unknown
 from gwas2stage.options.study import (
     COMMAND_GROUPS,
+    NULL_GROUPS,
     CommonOptions,
     GenotypeOptions,
     QualityOptions,
@@ -41,7 +42,11 @@ class Request:
     @classmethod
     def parse(cls, command: str, keywords: Mapping[str, Any]) -> "Request":
         refuse_unknown(keywords, *COMMAND_GROUPS[command])
-        request = cls(
+        if keywords.get("null") is not None and (fitted := named(keywords, *NULL_GROUPS)):
+            raise UsageError(
+                f"{flag_name(fitted[0])} shapes the null models: give it to `fit`, not with --null"
+            )
+        return cls(
             command,
             GenotypeOptions.among(keywords),
             NullOptions.among(keywords),
@@ -52,11 +57,6 @@ class Request:
             TestOptions.among(keywords),
             SetOptions.among(keywords) if command == "sets" else None,
         )
-        if request.run.null and (fitted := [name for group in request.null for name in group.given()]):
-            raise UsageError(
-                f"{flag_name(fitted[0])} shapes the null models: give it to `fit`, not with --null"
-            )
-        return request
 
     @property
     def shard(self) -> Shard:

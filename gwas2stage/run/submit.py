@@ -127,6 +127,10 @@ def submit(command: str, **keywords: Any) -> Submission:
         with thread_limit(1), open_genotypes(request.genotypes) as source:
             check_inputs(request, source)
             remaining = remaining_work(task, fit, source, options.shards)
+            if not request.common.overwrite:
+                fingerprint = "" if remaining.fit else task.fingerprint(task.inputs(source))
+                workspace.refuse_other_work(fingerprint, options.shards)
+                workspace.refuse_other_null(None if remaining.fit else task.run.null)
         steps = _steps(task, fit, remaining, options.shards)
         folder.mkdir(parents=True, exist_ok=True)
         for step in steps:

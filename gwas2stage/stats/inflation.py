@@ -16,6 +16,8 @@ _SHIFT, _OFFSET, _OCTAVES = 11, 0.25, 14
 _FIRST = int(np.float32(_OFFSET).view(np.int32)) >> _SHIFT
 BINS = _OCTAVES << 23 - _SHIFT
 _RUN_BINS = 512
+_BUSY_BINS = 3 << 23 - _SHIFT  # Those of p above 0.018, which 98% of null tests have.
+_FULL_BYTE = 256
 
 
 @inline
@@ -26,18 +28,51 @@ def bins_of(neg_log10_p: Any) -> Any:
 
 
 @kernel()
-def _add_cells(strata: Ints, neg_log10_p: Floats, cells: Ints, histograms: Ints) -> None:
+def _add_cells(
+    histograms: Ints, neg_log10_p: Floats, busy: Ints, cells: Ints, counts: Ints, end: Ints
+) -> None:
     # In loops of their own, the bins are found by vectors and the cache misses overlap.
     for row in range(len(cells)):
-        cells[row] = strata[row] * BINS + bins_of(neg_log10_p[row])
+        cells[row] = bins_of(neg_log10_p[row])
+    listed = 0
     for row in range(len(cells)):
-        if not math.isnan(neg_log10_p[row]):
-            histograms[cells[row]] += 1
+        if math.isnan(neg_log10_p[row]):
+            continue
+        histogram, place, count = histograms[row], cells[row], 1
+        if place < _BUSY_BINS:
+            busy[histogram, place] += 1
+            count = 0 if busy[histogram, place] else _FULL_BYTE
+        if count:
+            cells[listed], counts[listed] = histogram * BINS + place, count
+            listed += 1
+    end[0] = listed
 
 
-def add_tests(histograms: Ints, strata: Ints, neg_log10_p: Floats) -> None:
-    """Count them in (strata, BINS) `histograms`. NaN is no test."""
-    _add_cells(strata, neg_log10_p, np.empty(len(strata), np.uint32), histograms.reshape(-1))
+class Histograms:
+    """Several histograms of p-values in little memory. Cell h * BINS + b is bin b of histogram h.
+
+    Each busy bin has one byte. The overflow of those bytes, and the few tests in other bins, go in a list.
+    """
+
+    def __init__(self, number: int) -> None:
+        self._busy = np.zeros((number, _BUSY_BINS), np.uint8)
+        self._listed: list[Ints] = []
+
+    def add_tests(self, histograms: Ints, neg_log10_p: Floats) -> None:
+        """Count each test in the histogram of that index. NaN is no test."""
+        listed, end = np.empty((2, len(histograms)), np.int32), np.zeros(1, np.int64)
+        _add_cells(histograms, neg_log10_p, self._busy, listed[0], listed[1], end)
+        self._listed.append(listed[:, : end[0]].copy())
+
+    def add_counts(self, cells: Ints, counts: Ints) -> None:
+        self._listed.append(np.array([cells, counts], np.int32))
+
+    def entries(self) -> Ints:
+        """(2, entries): cells, and their counts. The counts of a repeated cell add up."""
+        busy = self._busy.reshape(-1)
+        used = np.flatnonzero(busy != 0).astype(np.int32)
+        cells = used + used // _BUSY_BINS * (BINS - _BUSY_BINS)
+        return np.concatenate([np.array([cells, busy.take(used)]), *self._listed], axis=1)
 
 
 def lambda_gc(histograms: Ints) -> float | None:

@@ -1,0 +1,93 @@
+"""Tallies on disk: an Arrow IPC file with a row for each trait and approach, in the order of `groups_of`.
+
+    steps         the cells that have counts, each as its difference from the one before
+    counts        their counts
+    candidates    the rows that may be hits
+
+A stretch of a shard and a finished run have the same kind of file. It is read a batch of rows at a time, so
+adding files takes little memory however many traits they hold.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gwas2stage.arrays import Ints, to_arrow, to_numpy
+from gwas2stage.results.tally import Counts, Scheme, Tally
+
+_BATCH_ROWS = 16  # Part of the format: the files that are added must be cut alike.
+
+
+class Totals(NamedTuple):
+    """The sum of some tallies of one trait and approach."""
+
+    counts: Ints  # Of every cell.
+    candidates: pa.Table
+
+
+def _lists(arrays: Sequence[pa.Array]) -> pa.Array:
+    return pa.LargeListArray.from_arrays(
+        to_arrow(np.cumsum([0, *map(len, arrays)])), pa.concat_arrays(arrays)
+    )
+
+
+def write_tallies(path: Path, scheme: Scheme, tallies: Iterable[Counts]) -> None:
+    row_type, remaining = pa.struct(scheme.schema), iter(tallies)
+    types = {"steps": pa.int32(), "counts": pa.uint32(), "candidates": row_type}
+    schema = pa.schema({name: pa.large_list(kind) for name, kind in types.items()})
+    options, no_rows = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False), pa.nulls(0, row_type)
+    with (
+        pa.OSFile(os.fsencode(path), "wb") as stream,
+        pa.ipc.new_file(stream, schema, options=options) as file,
+    ):
+        while batch := list(islice(remaining, _BATCH_ROWS)):
+            steps = [to_arrow(np.diff(tally.cells.astype(np.int32), prepend=np.int32(0))) for tally in batch]
+            counts = [to_arrow(tally.counts.astype(np.uint32)) for tally in batch]
+            rows = [
+                pa.concat_arrays(
+                    [no_rows, *(part.to_struct_array() for part in tally.candidates.to_batches())]
+                )
+                for tally in batch
+            ]
+            file.write_batch(
+                pa.RecordBatch.from_arrays(list(map(_lists, (steps, counts, rows))), schema=schema)
+            )
+
+
+def read_totals(paths: Sequence[Path], scheme: Scheme, groups: int) -> Iterator[Totals]:
+    """The sum of the files, for each of their `groups` traits and approaches in turn."""
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    for first in range(0, groups, _BATCH_ROWS):
+        totals = np.zeros(
+            (min(_BATCH_ROWS, groups - first), scheme.binned_cells + scheme.extra_cells), np.uint32
+        )
+        candidates: list[list[pa.RecordBatch]] = [[] for _ in totals]
+        for path in paths:
+            with pa.OSFile(os.fsencode(path)) as stream:
+                batch = pa.ipc.open_file(stream, options=options).get_batch(first // _BATCH_ROWS)
+            for total, found, steps, counts, rows in zip(totals, candidates, *batch.columns, strict=True):
+                if len(steps):
+                    np.add.at(total, to_numpy(steps.values).cumsum(), to_numpy(counts.values))
+                if len(rows):
+                    found.append(pa.RecordBatch.from_struct_array(rows.values))
+        for total, found in zip(totals, candidates, strict=True):
+            yield Totals(total, pa.Table.from_batches(found, scheme.schema))
+
+
+def add_tallies(paths: Sequence[Path], scheme: Scheme, groups: int, out: Path) -> list[Tally]:
+    """Write the sum of the files as `out`, and return what it comes to for each trait and approach."""
+    tallies = []
+
+    def summed() -> Iterator[Counts]:
+        for counts, candidates in read_totals(paths, scheme, groups):
+            tallies.append(scheme.conclude(counts, candidates))
+            cells = np.flatnonzero(counts != 0)
+            yield Counts(cells, counts[cells], tallies[-1].hit_rows)
+
+    write_tallies(out, scheme, summed())
+    return tallies
