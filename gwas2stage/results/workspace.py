@@ -234,7 +234,8 @@ class Workspace:
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
                 raise self._overtaken() from None
-            raise InputError(f"{self.directory}: cannot be written: {error.strerror}") from None
+            reason = os.strerror(error.errno) if error.errno else error
+            raise InputError(f"{self.directory}: cannot be written: {reason}") from None
         finally:
             remove(staging)
             self._remove_if_empty()  # The staging folder may have kept a faster process from doing so.
