@@ -216,7 +216,7 @@ def in_line(number, old, new):
 
 
 FAULTS = {
-    "line 1: no header with a column IID": lambda content: content.split(b"\n", 1)[1],
+    "line 1: no header with a column IID": in_line(1, b"IID", b"person"),
     "line 1: a title or row is above the header on line 2": lambda content: b"f\ts\t1\t2\teast\n" + content,
     "UTF-16": lambda content: content.decode().encode("utf-16"),
     "line 1: has zero bytes, as UTF-16": lambda content: content.decode().encode("utf-16-le"),

@@ -19,21 +19,25 @@ _MAGIC, _VARIANT_MAJOR = b"\x6c\x1b", b"\x01"
 _HEADER_BYTES, _PAGE_BYTES = 3, 4096
 _ROWS_CHECKED = 256
 _MOST_MISSING_SHARE = 0.1  # Of a person's calls. Stray bits read as missing a quarter of the time.
+_MOST_CHANCE = 1e-8
 _ENDINGS = (".bed", ".bim", ".fam")
 
 
-def _records(path: Path, header: bool = True) -> Iterator[Records]:
+def _records(path: Path, header: bool = True, least_fields: int = 6) -> Iterator[Records]:
     with path.open("rb") as stream:
-        yield from read_records(path, stream, least_fields=6, header=header)
+        yield from read_records(path, stream, least_fields, header)
 
 
-def read_fam(path: Path) -> SampleIds:
-    batches = list(_records(path, header=False))  # A family may be called #1.
+def read_fam(path: Path, least_fields: int = 6) -> SampleIds:
+    batches = list(_records(path, False, least_fields))  # A family may be called #1.
     if not batches:
         raise InputError(f"{path}: no samples")
-    family, individual, sex, phenotype = (
-        pa.concat_arrays([records.column(index) for records in batches]) for index in (0, 1, 4, 5)
-    )
+
+    def column(index: int) -> pa.Array:
+        return pa.concat_arrays([records.column(index) for records in batches])
+
+    family, individual, sex = map(column, (0, 1, 4))
+    phenotype = column(5) if batches[0].widths[0] > 5 else None
     if (family[0].as_py().upper().lstrip("#"), individual[0].as_py().upper()) == ("FID", "IID"):
         raise batches[0].error(0, "a FAM file has no header: remove this line")
     return SampleIds(str(path), family, individual, sex_codes(sex), phenotype)
@@ -62,6 +66,25 @@ class BedSource(Source):
             self._check_size(sum(map(len, _records(self._bim))))
 
         self._check_padding()
+        self._check_last_sample()
+
+    def _check_last_sample(self) -> None:
+        """A FAM file can also gain lines and fit. Its last sample then reads the padding: all zeros."""
+        earlier, shift = self._width - 1, 2 * ((len(self.samples) - 1) % 4)
+        if not (earlier and shift):
+            return
+        for count in (_ROWS_CHECKED // 32, _ROWS_CHECKED):  # A few rows clear nearly every file.
+            rows = self.read(np.arange(0, self._count, -(-self._count // count))).rows
+            if (rows[:, -1] >> shift).any():
+                return
+        # Real samples have only zeros too, where the first allele is the common one or the region is short.
+        zeros = (rows[:, : min(earlier, 1000), None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3) == 0
+        shares = (zeros.sum((1, 2)) + 1) / (zeros[0].size + 1)
+        if shares.prod() < _MOST_CHANCE and not zeros.all(0).any():
+            raise InputError(
+                f"{self._fam} has a line too many: {self._bed.name} has only padding for its last sample, "
+                "who would be homozygous throughout: remove the line that was added"
+            )
 
     def _check_padding(self) -> None:
         """A FAM file can lose up to three lines and still fit the size, but their calls stay behind."""

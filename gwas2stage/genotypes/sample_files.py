@@ -1,5 +1,6 @@
 """The sample files of PGEN and BGEN."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,9 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes.bed import read_fam
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, sex_codes
 from gwas2stage.samples.tables import NoHeaderError, Table, open_table
+from gwas2stage.samples.text import TextFile
+
+_NAME = re.compile(r'[^\s",;]+')
 
 
 def _samples(table: Table, *positions: int | None) -> SampleIds:
@@ -26,14 +30,19 @@ def read_psam(path: Path) -> SampleIds:
     try:
         table = open_table(path, ["IID"])
     except NoHeaderError:
-        return read_fam(path)
+        return read_fam(path, least_fields=5)
     return _samples(table, *map(table.find, ("FID", "IID", "SEX", "PHENO1")))
 
 
 def read_oxford_sample(path: Path) -> SampleIds:
-    table = open_table(path, ["ID_2", "ID_1", "ID"])
-    family = None if table.find("ID_2") is None else table.find("ID_1")
-    rows = _samples(table, family, table.find("ID_2", "ID_1", "ID"), table.find("sex"), None)
+    """The first column has the IDs, whatever its name, unless a second one of IDs makes it the family."""
+    file = TextFile(path)
+    first_name = next((found[0] for _, line in file.lines() if (found := _NAME.search(line))), "ID")
+    table = open_table(file, ["ID_2", "ID_1", first_name])
+    individual = table.find("ID_2", "IID") or 0
+    rows = _samples(table, 0 if individual else None, individual, table.find("sex"), None)
+    if table.types:
+        return rows
     if rows.individual[0].as_py() != "0":
         raise InputError(
             f"{table.where(0)}: the line below the header must give the columns' types, as 0 0 0 D"

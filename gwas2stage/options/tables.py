@@ -2,9 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gwas2stage.errors import UsageError
-from gwas2stage.options.declare import Options, choice, flag, many, number, option, path
+from gwas2stage.options.declare import Options, choice, flag, many, number, option, path, verbatim
+
+
+def _missing_code(value: Any) -> str:
+    column, mark, code = str(value).rpartition("=")
+    try:
+        return column + mark + ("none" if code.lower() == "none" else f"{number()(code):.15g}")
+    except ValueError:
+        raise ValueError("numbers or none, each perhaps after COLUMN=") from None
+
+
+def _columns(help: str) -> Any:
+    """A name may hold a comma, so only the table can split a list of them."""
+    return many("NAMES", help, verbatim)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,14 +32,17 @@ class SampleOptions(Options):
 class ModelOptions(Options):
     title = "Model"
     pheno: Path | None = option("FILE", "Phenotype table. Default: the FAM file's sixth column.", path)
-    pheno_name: tuple[str, ...] = many("NAMES", "Traits to test. Default: all.")
+    pheno_name: tuple[str, ...] = _columns("Traits to test. Default: all.")
     covar: Path | None = option("FILE", "Covariate table.", path)
-    covar_name: tuple[str, ...] = many("NAMES", "Covariates to use. Default: all.")
+    covar_name: tuple[str, ...] = _columns("Covariates to use. Default: all.")
     id_column: str | None = option("NAME", "The tables' sample ID column, if it is not IID.")
     sex: str | None = option("COLUMN", "The column of either table that gives sex, for X and Y.")
-    categorical: tuple[str, ...] = many("NAMES", "Covariates to read as categories.")
-    numeric: tuple[str, ...] = many("NAMES", "Covariates to read as numbers.")
+    categorical: tuple[str, ...] = _columns("Covariates to read as categories.")
+    numeric: tuple[str, ...] = _columns("Covariates to read as numbers.")
     allow_binary: bool = flag("Analyse a two-valued trait as a quantitative one.")
+    missing_code: tuple[str, ...] = many(
+        "LIST|none", "Numbers that mean missing, such as -999, or age=99 for one column.", _missing_code
+    )
     minus_nine: str | None = option(
         "missing|value", "What -9 means. Default: missing, unless in doubt.", choice("missing", "value")
     )
@@ -36,8 +53,8 @@ class ModelOptions(Options):
     )
 
     def check(self) -> None:
-        if both := sorted(set(self.categorical) & set(self.numeric)):
-            raise UsageError(f"{both[0]!r} is declared both --categorical and --numeric")
+        if self.minus_nine == "value" and "-9" in self.missing_code:
+            raise UsageError("--minus-nine value contradicts --missing-code -9")
         if self.covar_name and not self.covar:
             raise UsageError("--covar-name needs --covar")
         if self.pheno_name and not self.pheno:

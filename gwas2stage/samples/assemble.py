@@ -59,7 +59,7 @@ class _Columns:
             covariates = roles.covariates if table is roles.covar else []
             traits = roles.traits if table is roles.pheno else []
             table.load(
-                ids, [*labels, *set(covariates).intersection(model.categorical)], [*traits, *covariates]
+                ids, [*labels, *set(covariates).intersection(roles.categorical)], [*traits, *covariates]
             )
             ledger.add_table(table)
 
@@ -74,7 +74,7 @@ class _Columns:
     def covariates(self, table: SampleTable) -> dict[str, Floats | Factor]:
         covariates: dict[str, Floats | Factor] = {}
         for name in self._roles.covariates:
-            read = read_covariate(self._column(table, name), self._model)
+            read = read_covariate(self._column(table, name), self._roles)
             covariates[name] = (
                 _aligned(table, read) if isinstance(read, Factor) else table.aligned(read, np.nan)
             )
@@ -84,7 +84,7 @@ class _Columns:
         groups = {}
         for name, table in self._roles.groups.items():
             if not isinstance(factor := covariates.get(name), Factor):
-                factor = _aligned(table, self._column(table, name).factor(name in self._model.categorical))
+                factor = _aligned(table, self._column(table, name).factor(name in self._roles.categorical))
             groups[name] = factor
         return groups
 
@@ -152,7 +152,7 @@ def assemble_cohort(
     if clash := [name for name in roles.covariates if name in conditions]:
         raise InputError(f"{shown(clash[0])} is both a covariate and a conditioning variant: use it once")
     ledger = _Ledger(ids)
-    for reason, left_out in filter_samples(ids, filters).items():
+    for reason, left_out in filter_samples(ids, filters, model.id_column).items():
         ledger.drop(reason, left_out)
 
     columns = _Columns(ids, roles, model, ledger)
@@ -160,7 +160,7 @@ def assemble_cohort(
         traits = columns.traits(roles.pheno)
     else:
         refuse_duplicates(ids)
-        traits = {FAM_TRAIT: fam_trait(ids, model.minus_nine)}
+        traits = {FAM_TRAIT: fam_trait(ids, model)}
     covariates = columns.covariates(roles.covar) if roles.covar else {}
     groups = columns.groups(covariates)
 
@@ -168,8 +168,8 @@ def assemble_cohort(
         ledger.drop(
             f"missing covariate {name}", read.codes < 0 if isinstance(read, Factor) else np.isnan(read)
         )
-        if not isinstance(read, Factor) and name not in model.numeric:
-            refuse_numbered_labels(name, read[ledger.kept], str(model.covar), name in groups)
+        if not isinstance(read, Factor) and name not in roles.numeric:
+            refuse_numbered_labels(name, read, traits, ledger.kept, str(model.covar), name in groups)
     for name, dosages in conditions.items():
         ledger.drop(f"no call at conditioning variant {name}", np.isnan(dosages))
     for name, factor in groups.items():

@@ -1,6 +1,7 @@
 """One column of a table as numbers or as a category, refusing what could be misread."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,11 +16,11 @@ from gwas2stage.progress import log
 from gwas2stage.samples.cells import NUMBER, are_missing, where_matches
 from gwas2stage.samples.cohort import Factor
 from gwas2stage.samples.limits import MAX_MAGNITUDE
+from gwas2stage.samples.missing_codes import MissingCodes, is_spelt_as_code, suspected_codes
 from gwas2stage.samples.text import shown
 
 FEW_LEVELS = 30
 
-_MISSING_CODES = (99, 999, 9999, 99999)
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]{0,20},\d+([eE][-+]?\d+)?")
 # Numbers as a spreadsheet dresses them: 1,5 and 1 234, 12% and $5, <5, 170 cm, (3.5).
 _DRESSED_NUMBER = (
@@ -28,12 +29,20 @@ _DRESSED_NUMBER = (
 _PERHAPS_MISSING = r"(?i)^(#[A-Z/0]+[!?]|#N/?A|#NV|<NA>|NULL|\\N|n\.a\.?|[-?–—]+)$"  # noqa: RUF001
 
 
+def _as_numbers(levels: pa.Array) -> Floats:
+    """NaN for a word, and one more NaN at the end, for the code -1."""
+    numbers, numeric = np.full(len(levels) + 1, np.nan), where_matches(levels, NUMBER)
+    numbers[:-1][numeric] = to_numpy(levels.filter(to_arrow(numeric)).cast(pa.float64()))
+    return numbers
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
     cells: pa.Array  # Trimmed text, or float64.
     where: Callable[[int], str]
     minus_nine: str | None
+    codes: MissingCodes = MissingCodes()
 
     def fault(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.where(int(row))}: column {shown(self.name)} has {cause}")
@@ -42,13 +51,22 @@ class Column:
         cell = self.cells[int(row)].as_py()
         return shown(cell) if isinstance(cell, str) else f"{cell:g}"
 
-    def _accept_minus_nines(self, nines: Bools, values: Floats) -> None:
-        """As missing, unless the column's other `values` make -9 a likely value too."""
-        near = values[(np.abs(values + 9) <= 1) & (values != -9)]
-        if self.minus_nine is None and len(near):
-            choice = "choose --minus-nine missing or --minus-nine value"
-            raise self.fault(int(nines.argmax()), f"-9, and also {near[0]:g}: {choice}")
-        log.info(f"Column {self.name}: -9 is read as missing in {nines.sum():,} of {len(nines):,} rows")
+    def _coded(self, values: Floats) -> Bools:
+        """Where a number means missing: a declared one, or -9 unless the other values put that in doubt."""
+        codes = list(self.codes.numbers)
+        nine = self.minus_nine or ("value" if self.codes.complete else None)
+        if -9 not in codes and nine != "value" and (nines := values == -9).any():
+            near = values[(np.abs(values + 9) <= 1) & ~nines & ~np.isin(values, codes)]
+            if nine is None and len(near):
+                choice = "choose --minus-nine missing or --minus-nine value"
+                raise self.fault(int(nines.argmax()), f"-9, and also {near[0]:g}: {choice}")
+            codes.append(-9)
+        coded = np.isin(values, codes)
+        for code, count in zip(*np.unique(values[coded], return_counts=True), strict=True):
+            log.info(
+                f"Column {self.name}: {code:.15g} is read as missing in {count:,} of {len(values):,} rows"
+            )
+        return coded
 
     def _parsed(self, advice: str) -> Floats:
         if self.cells.type != pa.string():
@@ -72,21 +90,37 @@ class Column:
             raise self.fault(
                 row, f"{self._cell(row)}, which is infinite or too large: correct it or write NA"
             )
-        self._warn_of_codes(values)
-        nines = values == -9
-        if self.minus_nine == "value" or not nines.any():
-            return values
-        self._accept_minus_nines(nines, values)
-        return np.where(nines, np.nan, values)
+        if (coded := self._coded(values)).any():
+            codes, values = np.unique(values[coded]), np.where(coded, np.nan, values)
+            self._warn_of_codes_among(values, codes)
+        if not self.codes.complete:
+            self._question_codes(values)
+        elif self.minus_nine is None and (values == -9).any():
+            log.warning(f"column {self.name}: -9 is read as a value: if not, give --minus-nine missing")
+        return values
 
-    def _warn_of_codes(self, values: Floats) -> None:
-        for extreme in (np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)):
-            if (
-                abs(extreme) in _MISSING_CODES
-                and not (np.abs(values[values != extreme]) > abs(extreme) / 2).any()
-            ):
+    def _warn_of_codes_among(self, values: Floats, codes: Floats) -> None:
+        for code in codes:
+            if code in self.codes.numbers and (values < code).any() and (values > code).any():
                 log.warning(
-                    f"column {self.name}: {extreme:g} is read as a value: if it means missing, write NA"
+                    f"column {self.name}: {code:.15g} is read as missing, though it lies among the values: "
+                    f"--missing-code COLUMN={code:.15g} would apply it to one column"
+                )
+
+    def _question_codes(self, values: Floats) -> None:
+        if suspects := [code for code in suspected_codes(values) if code != -9]:
+            found, codes = np.isin(values, suspects), ",".join(f"{code:.15g}" for code in suspects)
+            low, high = np.nanmin(values[~found]), np.nanmax(values[~found])
+            keep = "none" if "," in self.name else shlex.quote(f"{self.name}=none")
+            raise self.fault(
+                int(found.argmax()),
+                f"{codes} in {found.sum():,} rows, apart from its other values ({low:g} to {high:g}): "
+                f"give --missing-code {codes} if that means missing, or else --missing-code {keep}",
+            )
+        for end in (np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)):
+            if is_spelt_as_code(end) and not (np.abs(values[values != end]) > abs(end) / 2).any():
+                log.warning(
+                    f"column {self.name}: {end:g} is read as a value: if not, give --missing-code {end:g}"
                 )
 
     def _levels(self) -> tuple[pa.Array, Ints]:
@@ -99,8 +133,6 @@ class Column:
             spellings = texts(unicodedata.normalize("NFC", text) for text in spellings.to_pylist())
         spellings = pc.replace_substring_regex(spellings, r"\pZ+", " ")
         absent = are_missing(spellings)
-        if self.minus_nine != "value":
-            absent = absent | where_matches(spellings, "^-9$")
         levels = pc.unique(spellings.filter(to_arrow(~absent)))
         levels = levels.take(pc.sort_indices(levels))
         return levels, to_numpy(pc.index_in(spellings, levels), -1)[rows]
@@ -111,32 +143,27 @@ class Column:
             return False
         levels, codes = self._levels()
         numeric = where_matches(levels, _DRESSED_NUMBER) | where_matches(levels, r"(?i)^[-+]?inf(inity)?$")
-        counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-        return bool(2 * counts[numeric].sum() < counts.sum() and 2 * numeric.sum() <= len(levels))
+        telling = ~np.isin(_as_numbers(levels)[:-1], [-9, *self.codes.numbers])
+        counts, numeric = np.bincount(codes[codes >= 0], minlength=len(levels))[telling], numeric[telling]
+        return bool(2 * counts[numeric].sum() < counts.sum() and 2 * numeric.sum() <= len(numeric))
 
     def factor(self, declared: bool) -> Factor:
         """Code -1 is missing. Unless `declared`, levels that look like slips are refused."""
         levels, codes = self._levels()
+        if nones := where_matches(self.cells.filter(to_arrow(codes < 0)), "(?i)^none$").sum():
+            log.warning(
+                f"column {self.name}: 'none' is read as missing ({nones:,} rows): rename it if it is a level"
+            )
+        codes = np.where(self._coded(_as_numbers(levels)[codes]), -1, codes)
+        used = np.bincount(codes + 1, minlength=len(levels) + 1)[1:] > 0
+        levels, codes = levels.filter(to_arrow(used)), np.append(used.cumsum() - 1, -1)[codes]
         factor = Factor(self.name, tuple(levels.to_pylist()), codes)
-        if (absent := codes < 0).any():
-            self._note_absent(absent, levels)
         for row, cause in self._slips(factor, where_matches(levels, _PERHAPS_MISSING)):
             if not declared:
                 raise self.fault(row, f"{cause}, or keep it as a level with --categorical {self.name}")
             log.warning(f"column {self.name} has {cause}, unless it is meant as a level")
             break
         return factor
-
-    def _note_absent(self, absent: Bools, levels: pa.Array) -> None:
-        cells, nines = self.cells.filter(to_arrow(absent)), absent.copy()
-        nines[absent] = where_matches(cells, "^-9")
-        if nines.any():
-            numbers = levels.filter(to_arrow(where_matches(levels, NUMBER))).cast(pa.float64())
-            self._accept_minus_nines(nines, to_numpy(numbers))
-        if nones := where_matches(cells, "(?i)^none$").sum():
-            log.warning(
-                f"column {self.name}: 'none' is read as missing ({nones:,} rows): rename it if it is a level"
-            )
 
     def _slips(self, factor: Factor, perhaps_missing: Bools) -> Iterator[tuple[int, str]]:
         """The row and description of each level that seems to be a mistake."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,22 @@ from gwas2stage.errors import InputError
 from gwas2stage.samples.cells import are_filled
 from gwas2stage.samples.columns import Column
 from gwas2stage.samples.ids import SampleIds, unsexed
-from gwas2stage.samples.matching import match_samples
-from gwas2stage.samples.tables import Table, open_table
-from gwas2stage.samples.text import shown
+from gwas2stage.samples.matching import match_samples, starts_with_iids
+from gwas2stage.samples.missing_codes import MissingCodes
+from gwas2stage.samples.tables import (
+    ID,
+    NoHeaderError,
+    Table,
+    open_headerless_table,
+    open_table,
+    open_tassel_table,
+)
+from gwas2stage.samples.text import TextFile, shown
 
+_PEERS_IDS = ("ID_2", "Taxa", "<Trait>")  # Of Oxford, GAPIT and older TASSEL tables.
+_ADVICE = ": add a header, or name the ID column with --id-column"
 _ROW_NUMBERS = re.compile(r"|X|index|Unnamed: \d+|\.\.\.\d+")  # As R and pandas name them.
-_PEDIGREE = ({"PAT", "MAT"}, {"PID", "MID"}, {"SID"}, {"IID"}, {"__INDEX_LEVEL_0__"})
+_PEDIGREE = ({"PAT", "MAT"}, {"PID", "MID"}, {"FATID", "MATID"}, {"SID"}, {"IID"}, {"__INDEX_LEVEL_0__"})
 
 
 def table_ids(table: Table, columns: Mapping[int, pa.ChunkedArray], iid: int, fid: int | None) -> SampleIds:
@@ -26,15 +37,40 @@ def table_ids(table: Table, columns: Mapping[int, pa.ChunkedArray], iid: int, fi
     return unsexed(str(table.path), None if fid is None else columns[fid].combine_chunks(), individual)
 
 
+def open_keyed(file: TextFile, id_column: str | None) -> tuple[Table, int, int | None]:
+    """A table with a header, and the positions of its IID and FID."""
+    keys = [id_column, "IID"] if id_column else ["IID"]
+    if table := open_tassel_table(file):
+        keys += [name for name, kind in table.types.items() if kind == ID]
+    else:
+        try:
+            table = open_table(file, keys, _ADVICE)
+        except NoHeaderError:
+            with suppress(NoHeaderError):
+                table = open_table(file, _PEERS_IDS)
+            if table is None:
+                raise
+    iid = table.find(*keys, *_PEERS_IDS)
+    assert iid is not None
+    fid = table.find("FID", "ID_1") if table.names[iid].upper() == "ID_2" else table.find("FID")
+    return table, iid, None if fid == iid else fid
+
+
 class SampleTable:
     """Choose among its `data_names`, `load` them, and then `take` each once."""
 
-    def __init__(self, path: Path, id_column: str | None) -> None:
-        keys = [id_column, "IID"] if id_column else ["IID"]
-        self.table = open_table(path, keys, ": add a header, or name the ID column with --id-column")
-        iid, fid = self.table.find(*keys), self.table.find("FID")
-        assert iid is not None
-        self._iid, self._fid = iid, None if fid == iid else fid
+    def __init__(
+        self, path: Path, id_column: str | None, missing_code: Sequence[str] = (), prefix: str = "PHENO"
+    ) -> None:
+        """Without a header, the columns after FID and IID are named PREFIX1 and so on, as in PLINK 2."""
+        file, self._missing_code = TextFile(path), missing_code
+        self._no_header: NoHeaderError | None = None
+        try:
+            self.table, self._iid, self._fid = open_keyed(file, id_column)
+        except NoHeaderError as error:
+            if not (table := open_headerless_table(file, prefix)):
+                raise
+            self.table, self._iid, self._fid, self._no_header = table, 1, 0, error
         self._columns: dict[int, pa.ChunkedArray] = {}
 
     def is_id(self, name: str) -> bool:
@@ -46,7 +82,8 @@ class SampleTable:
         pedigree = {name for group in _PEDIGREE if group <= present for name in group}
         for position, name in enumerate(names):
             row_numbers = position < self._iid and _ROW_NUMBERS.fullmatch(name)
-            if position not in (self._iid, self._fid) and not row_numbers and name.upper() not in pedigree:
+            is_id = position in (self._iid, self._fid) or self.table.types.get(name) == ID
+            if not is_id and not row_numbers and name.upper() not in pedigree:
                 yield position
 
     def data_names(self) -> list[str]:
@@ -58,9 +95,19 @@ class SampleTable:
                     raise InputError(f"{self.table.path}: column {position + 1} has values and no name")
         return [names[position] for position in positions if names[position]]
 
-    def expand(self, names: Iterable[str]) -> list[str]:
-        """As in PLINK, PC1-PC10 stands for the columns from one to the other, unless it is a name itself."""
+    def expand(self, lists: Iterable[str]) -> list[str]:
+        """As in PLINK, commas part names and PC1-PC10 is a range of columns, unless they are in a name."""
+        names = (name for text in lists for name in self._split(text))
         return list(dict.fromkeys(column for name in names for column in self._span(name)))
+
+    def _split(self, text: str) -> Iterator[str]:
+        parts, most = text.split(","), 1 + max(name.count(",") for name in self.table.names)
+        while parts:
+            runs = range(min(most, len(parts)), 1, -1)
+            count = next((count for count in runs if ",".join(parts[:count]).strip() in self.table), 1)
+            if name := ",".join(parts[:count]).strip():
+                yield name
+            del parts[:count]
 
     def _span(self, name: str) -> Sequence[str]:
         for dash in re.finditer("-", "" if name in self.table else name):
@@ -81,13 +128,20 @@ class SampleTable:
         if not len(own):
             raise InputError(f"{self.table.path} has a header and no rows")
         self.size = len(own)
-        self.rows = match_samples(ids, own, self.table.where)
+        if self._no_header and starts_with_iids(own, ids):
+            raise self._no_header
+        try:
+            self.rows = match_samples(ids, own, self.table.where)
+        except InputError as error:
+            note = "; having no header, it was read as FID, IID and values" if self._no_header else ""
+            raise InputError(f"{error}{note}") from None
 
     def take(self, name: str, minus_nine: str | None, again: bool = False) -> Column:
         """Unless it is needed `again`, the table lets go of the column, to save memory."""
         position = self.table.position(name)
         cells = self._columns[position] if again else self._columns.pop(position)
-        return Column(name, cells.combine_chunks(), self.table.where, minus_nine)
+        codes = MissingCodes.of(name, self._missing_code)
+        return Column(name, cells.combine_chunks(), self.table.where, minus_nine, codes)
 
     def aligned(self, values: np.ndarray, absent: float) -> np.ndarray:
         """A value for each row, to a value for each genotype sample."""

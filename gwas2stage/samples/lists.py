@@ -14,11 +14,11 @@ from gwas2stage.errors import InputError
 from gwas2stage.options.study import SampleOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.blocks import read_regular
-from gwas2stage.samples.cells import are_filled, rows_in
+from gwas2stage.samples.cells import are_filled
 from gwas2stage.samples.ids import SampleIds, unsexed
-from gwas2stage.samples.keyed import table_ids
-from gwas2stage.samples.matching import find_samples, no_overlap, warn_of_near_misses
-from gwas2stage.samples.tables import NoHeaderError, open_table
+from gwas2stage.samples.keyed import open_keyed, table_ids
+from gwas2stage.samples.matching import find_samples, no_overlap, starts_with_iids, warn_of_near_misses
+from gwas2stage.samples.tables import NoHeaderError
 from gwas2stage.samples.text import BLANKS, Row, TextFile
 
 _FIRST_DELIMITER = re.compile(r' *(?:"[^"]*"|[^\s,;"]*) *([,;])')
@@ -99,7 +99,7 @@ def _bare_lists(file: TextFile, ids: SampleIds) -> list[SampleIds]:
     used, paired = ~to_numpy(pc.starts_with(first, "#")), are_filled(second)
     pairs = unsexed(str(file.path), first, second).take(np.flatnonzero(used & paired))
     singles = unsexed(str(file.path), None, first.filter(to_arrow(used & ~paired)))
-    if len(pairs) and _starts_with_iids(pairs, ids):
+    if len(pairs) and starts_with_iids(pairs, ids):
         raise InputError(
             f"{file.path}: its lines start with an IID where FID IID is expected: "
             "put one sample on a line, and add a header if there are other columns"
@@ -107,31 +107,17 @@ def _bare_lists(file: TextFile, ids: SampleIds) -> list[SampleIds]:
     return [entries for entries in (singles, pairs) if len(entries)]
 
 
-def _starts_with_iids(pairs: SampleIds, ids: SampleIds) -> bool:
-    """As a list of IIDs with a reason beside each does, or several IIDs on a line."""
-    doubtful = to_numpy(pc.not_equal(pairs.family, pairs.individual))
-    if doubtful.any():
-        doubtful = doubtful & (rows_in(pairs.family, ids.individual) >= 0)
-    if doubtful.any() and ids.family is not None and not ids.family.equals(ids.individual):
-        doubtful = doubtful & (rows_in(pairs.family, ids.family) < 0)
-    if not doubtful.any():
-        return False
-    return bool(doubtful.mean() > 0.5 or (rows_in(pairs.individual, ids.individual) < 0).all())
-
-
-def _lists(path: Path, ids: SampleIds) -> list[SampleIds]:
+def _lists(path: Path, ids: SampleIds, id_column: str | None) -> list[SampleIds]:
     file = TextFile(path)
     try:
-        table = open_table(file, ["IID"])
+        table, iid, fid = open_keyed(file, id_column)
     except NoHeaderError:
         return _bare_lists(file, ids)
-    iid, fid = table.find("IID"), table.find("FID")
-    assert iid is not None
     return [table_ids(table, table.read([iid] if fid is None else [iid, fid]), iid, fid)]
 
 
-def _listed(ids: SampleIds, path: Path, must_overlap: bool) -> Bools:
-    lists, listed = _lists(path, ids), np.zeros(len(ids), bool)
+def _listed(ids: SampleIds, path: Path, id_column: str | None, must_overlap: bool) -> Bools:
+    lists, listed = _lists(path, ids, id_column), np.zeros(len(ids), bool)
     for entries in lists:
         rows = find_samples(ids, entries, listed=True)
         warn_of_near_misses(ids, entries, rows)
@@ -145,13 +131,15 @@ def _listed(ids: SampleIds, path: Path, must_overlap: bool) -> Bools:
     return listed
 
 
-def filter_samples(ids: SampleIds, filters: SampleOptions) -> dict[str, Bools]:
+def filter_samples(ids: SampleIds, filters: SampleOptions, id_column: str | None = None) -> dict[str, Bools]:
     """The samples that each filter leaves out, by reason."""
     left_out = {}
     if filters.keep:
-        left_out["not in --keep"] = ~np.any([_listed(ids, path, True) for path in filters.keep], axis=0)
+        kept = [_listed(ids, path, id_column, must_overlap=True) for path in filters.keep]
+        left_out["not in --keep"] = ~np.any(kept, axis=0)
     if filters.remove:
-        left_out["in --remove"] = np.any([_listed(ids, path, False) for path in filters.remove], axis=0)
+        removed = [_listed(ids, path, id_column, must_overlap=False) for path in filters.remove]
+        left_out["in --remove"] = np.any(removed, axis=0)
     return left_out
 
 

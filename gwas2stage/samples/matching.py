@@ -11,7 +11,7 @@ from gwas2stage.arrays import Bools, Ints, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.progress import log
 from gwas2stage.samples.cells import repeats, rows_in, where_matches
-from gwas2stage.samples.ids import SampleIds
+from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.text import shown
 
 Where = Callable[[int], str]
@@ -52,6 +52,18 @@ def has_families(ids: SampleIds) -> bool:
     return bool((rows_in(ids.family, texts(["0", ""])) < 0).any())
 
 
+def starts_with_iids(pairs: SampleIds, ids: SampleIds) -> bool:
+    """As a list of IIDs with a reason beside each does, or several IIDs on a line."""
+    doubtful = to_numpy(pc.not_equal(pairs.family, pairs.individual))
+    if doubtful.any():
+        doubtful = doubtful & (rows_in(pairs.family, ids.individual) >= 0)
+    if doubtful.any() and ids.family is not None and not ids.family.equals(ids.individual):
+        doubtful = doubtful & (rows_in(pairs.family, ids.family) < 0)
+    if not doubtful.any():
+        return False
+    return bool(doubtful.mean() > 0.5 or (rows_in(pairs.individual, ids.individual) < 0).all())
+
+
 def _refuse_ambiguous(repeating: SampleIds, repeated: Bools, other: SampleIds, wanted: pa.Array) -> None:
     iids = repeating.individual.filter(to_arrow(repeated))
     if len(iids) and (shared := rows_in(iids, wanted) >= 0).any():
@@ -65,8 +77,24 @@ def _unused(rows: Ints, count: int) -> Bools:
     return np.bincount(rows[rows >= 0], minlength=count) == 0
 
 
+def _joined(ids: SampleIds) -> SampleIds:
+    """As PLINK names samples in a VCF or BGEN file: FID_IID, where a sample may be its own family."""
+    family = ids.individual if ids.family is None else ids.family
+    return unsexed(ids.source, None, pc.binary_join_element_wise(family, ids.individual, texts(["_"])[0]))
+
+
 def find_samples(ids: SampleIds, other: SampleIds, where: Where | None = None, listed: bool = False) -> Ints:
     """As `match_samples`, but none need match. A file that is only `listed` may name a sample twice."""
+    rows = _find_as_spelt(ids, other, where, listed)
+    if 2 * (found := (rows >= 0).sum()) < min(len(ids), len(other)):
+        for mine, theirs in ((ids, _joined(other)), (_joined(ids), other)):
+            if (rows_in(mine.individual, theirs.individual) >= 0).sum() > found:
+                log.info(f"{other.source} is matched with {ids.source} by names of the form FID_IID")
+                return _find_as_spelt(mine, theirs, where, listed)
+    return rows
+
+
+def _find_as_spelt(ids: SampleIds, other: SampleIds, where: Where | None, listed: bool) -> Ints:
     if not ids.repeated_iids.any() and ids.individual.equals(other.individual):
         return np.arange(len(ids))
     refuse_duplicates(ids)
@@ -92,13 +120,14 @@ def find_samples(ids: SampleIds, other: SampleIds, where: Where | None = None, l
 
 
 def _loosely(iids: pa.Array) -> pa.Array:
-    """Without what spreadsheets and R do to IDs: 007 to 7, 7 to 7.0, 100000 to 1e+05."""
+    """Without what spreadsheets and R do to IDs: 007 to 7, 7 to 7.0, 100000 to 1e+05, 4-B to X4.B."""
     iids = pc.utf8_lower(pc.utf8_normalize(iids, "NFKD"))
     reals = to_arrow(where_matches(iids, r"^[0-9.]+(\.0|e\+[0-9]+)$"))
     with suppress(pa.ArrowInvalid):
         whole = iids.filter(reals).cast(pa.float64()).cast(pa.int64()).cast(pa.string())
         iids = pc.replace_with_mask(iids, reals, whole)
-    return pc.utf8_ltrim(iids, "0")
+    iids = pc.replace_substring_regex(iids, r"^x(\PL)", r"\1")
+    return pc.utf8_ltrim(pc.replace_substring_regex(iids, r"[^\pL\pN]", "."), "0")
 
 
 def warn_of_near_misses(ids: SampleIds, other: SampleIds, rows: Ints) -> None:

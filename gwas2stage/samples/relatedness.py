@@ -1,4 +1,4 @@
-"""Relationship matrices in the formats of GCTA, PLINK and KING, lined up with the genotype file."""
+"""Relationship matrices in the formats of GCTA, PLINK, SAIGE and KING, lined up with the genotype file."""
 
 import re
 from pathlib import Path
@@ -13,12 +13,17 @@ from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.lists import read_rows
 from gwas2stage.samples.matching import match_samples
 from gwas2stage.samples.relatedness_dense import DenseFile
-from gwas2stage.samples.relatedness_pairs import read_indexed_pairs, read_named_pairs
-from gwas2stage.samples.text import TextFile
+from gwas2stage.samples.relatedness_pairs import read_indexed_pairs, read_matrix_market, read_named_pairs
+from gwas2stage.samples.text import TextFile, unpacked_name
 
-_ENDINGS = (".grm.bin", ".grm.sp", ".grm.gz", ".grm", ".rel.bin", ".rel.gz", ".rel")
-_MATRIX_NAME = re.compile(r"(.*\.(?:grm|rel))(?:\.bin|\.sp)?(?:\.gz)?")
-_COMPANION = re.compile(r"\.(grm|rel)\.(id|N\.bin)$")
+_TEXT_ENDINGS = (".grm.sp", ".grm", ".rel", ".mtx")
+_ENDINGS = (
+    ".grm.bin",
+    ".rel.bin",
+    *(text + packed for text in _TEXT_ENDINGS for packed in ("", ".gz", ".zst")),
+)
+_MATRIX_NAME = re.compile(r"(.*\.(grm|rel|mtx))(\.bin|\.sp)?")
+_COMPANION = re.compile(r"\.(grm|rel)\.(id|N\.bin)$|\.mtx\.sampleIDs\.txt$")
 
 
 class RelatednessFile(Protocol):
@@ -44,13 +49,17 @@ def _matrix_file(path: Path) -> Path:
 def relatedness_files(path: Path) -> list[Path]:
     """All that `--grm path` reads: a matrix and its IDs, or lists of pairs."""
     file = _matrix_file(path)
-    if named := _MATRIX_NAME.fullmatch(file.name):
-        if not (listed := file.with_name(f"{named[1]}.id")).is_file():
+    if named := _MATRIX_NAME.fullmatch(unpacked_name(file)):
+        listed = file.with_name(named[1] + (".sampleIDs.txt" if named[2] == "mtx" else ".id"))
+        if not listed.is_file():
             raise InputError(f"{file}: its sample IDs should be in {listed}, which is not there")
         return [file, listed]
     # KING splits its pairs into those between families and those within them.
-    other = {".kin0": ".kin", ".kin": ".kin0"}.get(file.suffix)
-    return [file, file.with_suffix(other)] if other and file.with_suffix(other).is_file() else [file]
+    plain = Path(unpacked_name(file))
+    if ending := {".kin0": ".kin", ".kin": ".kin0"}.get(plain.suffix):
+        other = file.with_name(plain.stem + ending + file.name.removeprefix(plain.name))
+        return [file, other] if other.is_file() else [file]
+    return [file]
 
 
 def _read_ids(path: Path) -> SampleIds:
@@ -75,9 +84,10 @@ def _read_ids(path: Path) -> SampleIds:
 
 def open_relatedness(path: Path, ids: SampleIds) -> RelatednessFile:
     files = relatedness_files(path)
-    if not _MATRIX_NAME.fullmatch(files[0].name):
+    if not (named := _MATRIX_NAME.fullmatch(unpacked_name(files[0]))):
         return read_named_pairs(files, ids)
     own = _read_ids(files[1])
     rows = match_samples(ids, own)
-    is_sparse = files[0].name.removesuffix(".gz").endswith(".sp")
-    return read_indexed_pairs(files[0], own, rows) if is_sparse else DenseFile(files[0], own, rows)
+    if named[2] == "mtx":
+        return read_matrix_market(files[0], own, rows)
+    return (read_indexed_pairs if named[3] == ".sp" else DenseFile)(files[0], own, rows)

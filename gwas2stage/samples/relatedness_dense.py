@@ -15,7 +15,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.samples.cohort import Relatedness
 from gwas2stage.samples.ids import SampleIds
 from gwas2stage.samples.relatedness_memory import is_dense, refuse_too_large
-from gwas2stage.samples.text import Line, TextFile, shown
+from gwas2stage.samples.text import Line, TextFile, shown, unpacked_name
 
 _BAND = 256
 LARGEST_ENTRY = 1e6
@@ -67,7 +67,7 @@ class DenseFile:
     def _text_rows(self) -> Iterator[Floats]:
         """PLINK writes a row on a line. GCTA has a line for each entry: row, column, variants and value."""
         file, count = TextFile(self._path), len(self._ids)
-        by_entry, lines = self._path.name.removesuffix(".gz").endswith(".grm"), filled_lines(file)
+        by_entry, lines = unpacked_name(self._path).endswith(".grm"), filled_lines(file)
         for row in range(1, count + 1):
             wanted = row if by_entry else 1
             if len(batch := list(islice(lines, wanted))) < wanted:

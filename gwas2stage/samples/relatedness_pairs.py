@@ -1,5 +1,6 @@
-"""Files that list the related pairs: GCTA's sparse matrix, and tables such as KING's."""
+"""Files that list the related pairs: GCTA's and SAIGE's sparse matrices, and tables such as KING's."""
 
+import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -20,6 +21,7 @@ from gwas2stage.samples.columns import Column
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.keyed import table_ids
 from gwas2stage.samples.matching import match_samples
+from gwas2stage.samples.missing_codes import MissingCodes
 from gwas2stage.samples.relatedness_dense import LARGEST_ENTRY, filled_lines, parse_numbers
 from gwas2stage.samples.relatedness_memory import is_dense, refuse_too_large
 from gwas2stage.samples.tables import Table, listing, open_table
@@ -99,7 +101,34 @@ def read_indexed_pairs(path: Path, ids: SampleIds, rows: Ints) -> PairFile:
     astray = ((places < 0) | (places >= len(ids)) | (places != np.floor(places))).any(axis=1)
     _refuse_any(astray, where, f"the samples of {ids.source} are numbered from 0 to {len(ids) - 1}")
     first, second = places.astype(np.int64).T
-    pairs, diagonal = _symmetric(len(ids), first, second, values[:, 0], where)
+    return _indexed(path, ids, rows, *_symmetric(len(ids), first, second, values[:, 0], where))
+
+
+def read_matrix_market(path: Path, ids: SampleIds, rows: Ints) -> PairFile:
+    """SAIGE's `.mtx`, which holds twice the kinship."""
+    from scipy.io import mminfo, mmread
+
+    with TextFile(path).binary() as stream:
+        content = stream.read()
+    try:
+        height, width, entries, _, field, _ = mminfo(io.BytesIO(content))
+        if (height, width) != (len(ids), len(ids)):
+            raise ValueError(f"it is {height:,} by {width:,}, and {ids.source} has {len(ids):,} samples")
+        if field not in ("real", "integer"):
+            raise ValueError(f"its entries are of the type {field}")
+        if entries > len(content):
+            raise ValueError("it is cut short")
+        matrix = sparse.coo_array(mmread(io.BytesIO(content)), dtype=float)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{path}: cannot be read as a Matrix Market file: {error}") from None
+
+    def where(entry: int) -> str:
+        return f"{path}, row {matrix.row[entry] + 1} and column {matrix.col[entry] + 1}"
+
+    return _indexed(path, ids, rows, *_symmetric(len(ids), matrix.row, matrix.col, matrix.data, where))
+
+
+def _indexed(path: Path, ids: SampleIds, rows: Ints, pairs: Any, diagonal: Floats) -> PairFile:
     if (absent := np.isnan(diagonal)).any() and not absent.all():
         sample = shown(ids.individual[int(absent.argmax())].as_py())
         raise InputError(f"{path} has no diagonal entry for {sample}: it is cut short, or has other IDs")
@@ -118,7 +147,8 @@ def _read_table(table: Table) -> tuple[list[SampleIds], Floats]:
     fids = [table.find(f"FID{side}", "FID") for side in "12"]
     columns = table.read({position for position in (*iids, *fids) if position is not None}, [value])
     sides = [table_ids(table, columns, iids[0], fids[0]), table_ids(table, columns, iids[1], fids[1])]
-    column = Column(table.names[value], columns[value].combine_chunks(), table.where, "value")
+    cells, no_codes = columns[value].combine_chunks(), MissingCodes(complete=True)
+    column = Column(table.names[value], cells, table.where, "value", no_codes)
     values = column.numbers("correct it or remove the pair")
     return sides, values if kinship is None else 2 * values
 
@@ -136,7 +166,7 @@ def _distinct(sides: Sequence[SampleIds]) -> tuple[SampleIds, Ints]:
 
 def read_named_pairs(paths: Sequence[Path], ids: SampleIds) -> PairFile:
     """Pairs that are not listed are unrelated. A sample not paired with itself has a diagonal of 1."""
-    advice = ": --grm takes a list of pairs with a header, or a .grm.bin, .grm.sp, .grm.gz or .rel file"
+    advice = ": --grm takes a list of pairs with a header, or a .grm.bin, .grm.sp, .grm.gz, .rel or .mtx file"
     tables = [open_table(path, ["IID1", "ID1"], advice) for path in paths]
     sides, parts = zip(*map(_read_table, tables), strict=True)
     if not len(values := np.concatenate(parts)):

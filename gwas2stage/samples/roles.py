@@ -1,13 +1,16 @@
 """Which columns of the tables are traits, covariates and group labels."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.options.study import ApproachOptions, MixedOptions, ModelOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.keyed import SampleTable
 from gwas2stage.samples.limits import MAX_COVARIATE_COLUMNS, MAX_TRAITS
+from gwas2stage.samples.tables import CATEGORICAL, NUMERIC, TRAIT
 from gwas2stage.samples.text import shown
+from gwas2stage.samples.traits import FAM_TRAIT
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Roles:
     covariates: list[str]
     groups: dict[str, SampleTable]  # Each column of labels, and the table that has it.
     variance_group: str | None
+    categorical: set[str]  # As declared by an option or by the table.
+    numeric: set[str]
 
 
 def refuse_wide_design(columns: int, detail: str = "") -> None:
@@ -40,9 +45,12 @@ def _variance_group(approach: ApproachOptions, mixed: MixedOptions) -> str | Non
 
 
 def _open(model: ModelOptions) -> tuple[SampleTable | None, SampleTable | None]:
-    pheno = SampleTable(model.pheno, model.id_column) if model.pheno else None
+    def table(path: Path | None, prefix: str) -> SampleTable | None:
+        return SampleTable(path, model.id_column, model.missing_code, prefix) if path else None
+
+    pheno = table(model.pheno, "PHENO")
     if not (model.pheno and model.covar and model.covar.exists() and model.covar.samefile(model.pheno)):
-        return pheno, SampleTable(model.covar, model.id_column) if model.covar else None
+        return pheno, table(model.covar, "COVAR")
     if not (model.pheno_name and model.covar_name):
         raise UsageError("--pheno and --covar are the same file: give both --pheno-name and --covar-name")
     return pheno, pheno
@@ -69,6 +77,21 @@ def _defaults(table: SampleTable, role: str, left_out: set[str]) -> list[str]:
     return chosen
 
 
+def _typed(table: SampleTable | None, *types: str) -> set[str]:
+    return {name for name, kind in table.table.types.items() if kind in types} if table else set()
+
+
+def _declared(option: str, lists: tuple[str, ...], tables: list[SampleTable], usable: set[str]) -> set[str]:
+    spellings = [table.expand(lists) for table in tables] or [list(lists)]
+    names = min(spellings, key=lambda names: len(set(names) - usable))
+    for name in names:
+        if name not in usable:
+            if tables and not any(name in table.table for table in tables):
+                tables[0].table.position(name)
+            raise UsageError(f"{option} names {shown(name)}, which is not among the covariates")
+    return set(names)
+
+
 def assign_roles(model: ModelOptions, approach: ApproachOptions, mixed: MixedOptions) -> Roles:
     variance_group = _variance_group(approach, mixed)
     pheno, covar = _open(model)
@@ -82,22 +105,27 @@ def assign_roles(model: ModelOptions, approach: ApproachOptions, mixed: MixedOpt
         raise UsageError(f"{shown(min(both))} is in both --pheno-name and --covar-name")
     if pheno and not traits:
         sex = [name for name in pheno.table.names if name.upper() == "SEX"]
-        if not (traits := _defaults(pheno, "traits", {*groups, *sex, model.sex or ""})):
+        others = {*groups, *sex, model.sex or "", *_typed(pheno, NUMERIC, CATEGORICAL)}
+        if not (traits := _defaults(pheno, "traits", others)):
             raise InputError(
                 f"{pheno.table.path} has no column left to be a trait: name one with --pheno-name"
             )
     if covar and not covariates:
-        covariates = _defaults(covar, "covariates", set(mixed.random_effect))
+        typed_traits = _typed(covar, TRAIT) if _typed(covar, NUMERIC, CATEGORICAL) else set()
+        covariates = _defaults(covar, "covariates", {*mixed.random_effect, *typed_traits})
     if len(traits) > MAX_TRAITS:
         raise InputError(
             f"{len(traits):,} traits are past the limit of {MAX_TRAITS:,}: choose with --pheno-name"
         )
     refuse_wide_design(len(covariates))
 
-    for option, names in (("--categorical", model.categorical), ("--numeric", model.numeric)):
-        for name in names:
-            if name not in covariates and name not in groups:
-                if covar:
-                    covar.table.position(name)
-                raise UsageError(f"{option} names {shown(name)}, which is not among the covariates")
-    return Roles(pheno, covar, traits, covariates, groups, variance_group)
+    for column in filter(None, (code.rpartition("=")[0] for code in model.missing_code)):
+        if pheno or column != FAM_TRAIT:
+            _holder(column, tables)
+    categorical = _declared("--categorical", model.categorical, tables, {*covariates, *groups})
+    numeric = _declared("--numeric", model.numeric, tables, {*covariates, *groups})
+    if both := categorical & numeric:
+        raise UsageError(f"{shown(min(both))} is declared both --categorical and --numeric")
+    categorical |= _typed(covar, CATEGORICAL) - numeric
+    numeric |= _typed(covar, NUMERIC) - categorical
+    return Roles(pheno, covar, traits, covariates, groups, variance_group, categorical, numeric)

@@ -1,4 +1,4 @@
-"""Tables with a header, as text or Parquet, read by column."""
+"""Tables as text or Parquet, read by column."""
 
 import csv
 import difflib
@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,6 +22,10 @@ _HEAD_ROWS = 50
 _HEAD_LINES = 1000
 _CELLS_AT_ONCE = 500_000
 
+ID, TRAIT, NUMERIC, CATEGORICAL = "ID", "trait", "numeric covariate", "categorical covariate"
+_OXFORD_TYPES = {"0": ID, "P": TRAIT, "B": TRAIT, "C": NUMERIC, "D": CATEGORICAL}
+_TASSEL_TYPES = {"taxa": ID, "data": TRAIT, "covariate": NUMERIC, "factor": CATEGORICAL}
+
 
 class NoHeaderError(InputError):
     """None of the first lines names a key column."""
@@ -35,6 +39,7 @@ class Table(ABC):
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self.path = path
         self.names = tuple(" ".join(name.splitlines()) for name in names)  # Empty where there is none.
+        self.types: dict[str, str] = {}  # By name, where the file has a row of them.
         self._positions: dict[str, list[int]] = {}
         for position, name in enumerate(self.names):
             self._positions.setdefault(name, []).append(position)
@@ -127,20 +132,33 @@ class _ParquetTable(Table):
 
 
 class _TextTable(Table):
-    def __init__(self, file: TextFile, delimiter: str, header_line: int) -> None:
+    def __init__(self, file: TextFile, delimiter: str, header_line: int, names: Sequence[str] = ()) -> None:
+        """With `names` there is no header, and the rows start on that line."""
         self._file, self.delimiter, self.header_line = file, delimiter, header_line
-        (_, names), *self._head = islice(file.rows(delimiter, header_line), _HEAD_ROWS + 1)
+        self._head = list(islice(file.rows(delimiter, header_line), _HEAD_ROWS + 1))
+        self._header_rows = 0
+        super().__init__(file.path, names or self._header())
+        if not names and _starts_with_oxford_types(self.names, [cells for _, cells in self._head]):
+            types = zip(self.names, self._skip_row(), strict=False)
+            self.types = {name: _OXFORD_TYPES[letter] for name, letter in types}
+
+    def _skip_row(self) -> list[str]:
+        self._header_rows += 1
+        return self._head.pop(0)[1]
+
+    def _header(self) -> list[str]:
+        names, rows = self._skip_row(), [cells for _, cells in self._head]
         names[0] = names[0].removeprefix("#").strip()
-        if names[0] == "" and delimiter == BLANKS and all(len(row) < len(names) for _, row in self._head):
+        if names[0] == "" and self.delimiter == BLANKS and all(len(row) < len(names) for row in rows):
             del names[0]  # The header starts with "# ".
-        if delimiter != "," and _have_row_names(len(names), [cells for _, cells in self._head]):
+        if self.delimiter != "," and _have_row_names(len(names), rows):
             names.insert(0, "")
         while names and not names[-1]:
             names.pop()
-        super().__init__(file.path, names)
+        return names
 
     def _rows(self) -> Iterator[Row]:
-        return islice(self._file.rows(self.delimiter, self.header_line), 1, None)
+        return islice(self._file.rows(self.delimiter, self.header_line), self._header_rows, None)
 
     def fits(self, cells: list[str]) -> bool:
         return len(cells) >= len(self.names) and not any(cells[len(self.names) :])
@@ -149,6 +167,8 @@ class _TextTable(Table):
         return all(self.fits(cells) for _, cells in self._head)
 
     def _misfit(self, line: int, cells: list[str]) -> InputError:
+        if not self._header_rows:
+            return self._file.fault(line, f"{len(cells)} cells where the first row has {len(self.names)}")
         if len(cells) < len(self.names):
             advice = "write NA for a missing value, and remove any note below the table"
         elif self.delimiter == ",":
@@ -199,6 +219,16 @@ def _have_row_names(width: int, rows: list[list[str]]) -> bool:
         all(len(row) == width + 1 and (row[0].isdecimal() or row[0] in row[1:]) for row in rows)
         and len({row[0] for row in rows}) == len(rows)
         and 2 * sum(bool(row[-1]) for row in rows) > len(rows)
+    )
+
+
+def _starts_with_oxford_types(names: Sequence[str], rows: list[list[str]]) -> bool:
+    """A sample may be called 0 and be in batch B, so the names or the other rows must bear it out."""
+    if len(rows) < 2 or rows[0][0] != "0" or not _OXFORD_TYPES.keys() >= set(rows[0][: len(names)]):
+        return False
+    columns = zip(*rows, strict=False)
+    return "ID_1" in names or any(
+        first.isalpha() and all(map(is_number_or_missing, others)) for first, *others in columns
     )
 
 
@@ -258,6 +288,43 @@ def _below_titles(file: TextFile, table: _TextTable, above: list[Line]) -> Table
                 number, f"a title or row is above the header on line {table.header_line}: remove it"
             )
     return table
+
+
+def _first_lines(file: TextFile, count: int) -> list[Line]:
+    return list(islice((line for line in file.lines() if line[1].strip(" \t\n,;")), count))
+
+
+def open_tassel_table(file: TextFile) -> Table | None:
+    """TASSEL writes <Phenotype>, a line of column types, and then the header."""
+    if file.starts_with(b"PAR1"):
+        return None
+    lines = _first_lines(file, 3)
+    if len(lines) < 3 or not lines[0][1].lstrip('" ').lower().startswith("<phenotype>"):
+        return None
+    (number, line), (header_line, _) = lines[1:]
+    delimiter = next(_delimiters_naming(line, {"taxa"}), BLANKS)
+    table, types = _TextTable(file, delimiter, header_line), re.findall(r"\w+", line.lower())
+    if "taxa" not in types or len(types) != len(table.names) or not _TASSEL_TYPES.keys() >= set(types):
+        raise file.fault(number, f"this line must give each column's type, of {listing(list(_TASSEL_TYPES))}")
+    table.types = {name: _TASSEL_TYPES[word] for name, word in zip(table.names, types, strict=True)}
+    return table
+
+
+def open_headerless_table(file: TextFile, prefix: str) -> Table | None:
+    """FID, IID and values, as GCTA has them, named PREFIX1 and so on. None if the first row may be names."""
+    for (number, line), delimiter in product(_first_lines(file, 1), DELIMITERS):
+        if line.startswith("#") or (delimiter != BLANKS and delimiter not in line):
+            continue
+        rows = [cells for _, cells in islice(file.rows(delimiter), _HEAD_LINES)]
+        width = max(position for position, cell in enumerate(rows[0], 1) if cell)
+        is_data = all(
+            is_number_or_missing(cell) or any(cell in row[position : position + 1] for row in rows[1:])
+            for position, cell in enumerate(rows[0][2:width], 2)
+        )
+        if width > 2 and is_data:
+            names = ["FID", "IID", *(f"{prefix}{column}" for column in range(1, width - 1))]
+            return _TextTable(file, delimiter, number, names)
+    return None
 
 
 def open_table(source: Path | TextFile, keys: Sequence[str], advice: str = "") -> Table:

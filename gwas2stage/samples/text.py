@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import cast
+
+import pyarrow as pa
 
 from gwas2stage.errors import InputError
 from gwas2stage.samples.limits import MAX_LINE_LENGTH
@@ -25,7 +27,7 @@ _BLOCK_BYTES = 2**21
 _OTHER_FORMATS = {
     (b"\xff\xfe", b"\xfe\xff"): "UTF-16 text: save it as UTF-8",
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "an Excel workbook or a zip archive: save the sheet as CSV (UTF-8)",
-    (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9"): "compressed, but not by gzip: unpack it",
+    (b"\xfd7zXZ", b"BZh9"): "compressed, but not by gzip or zstd: unpack it",
     (b"PAR1",): "Parquet, where text is needed",
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -35,6 +37,10 @@ _BETWEEN_WORDS = re.compile("[ \t]+")
 def shown(cell: str) -> str:
     """A cell as a message quotes it: on one line, and short."""
     return repr(cell if len(cell) <= 40 else cell[:40] + "...")
+
+
+def unpacked_name(path: Path) -> str:
+    return path.name.removesuffix(".gz").removesuffix(".zst")
 
 
 def split(line: str, delimiter: str, more: Iterator[Line] | None = None) -> list[str]:
@@ -69,16 +75,19 @@ class TextFile:
             raise InputError(f"{self.path}: cannot be read: {error.strerror or error}") from None
 
     @contextmanager
-    def binary(self) -> Iterator[BinaryIO]:
+    def binary(self) -> Iterator[io.BufferedReader]:
         """The bytes, unpacked."""
         with (
             self._explaining(),
-            self.path.open("rb") if self._piped is None else io.BytesIO(self._piped) as raw,
+            self.path.open("rb")
+            if self._piped is None
+            else io.BufferedReader(io.BytesIO(self._piped)) as raw,
         ):
-            packed = raw.read(2) == b"\x1f\x8b"
-            raw.seek(0)
-            with gzip.open(raw) if packed else nullcontext(raw) as stream:
-                yield cast(BinaryIO, stream)
+            if raw.peek().startswith(b"\x28\xb5\x2f\xfd"):
+                yield io.BufferedReader(pa.CompressedInputStream(raw, "zstd"))
+                return
+            with gzip.open(raw) if raw.peek().startswith(b"\x1f\x8b") else nullcontext(raw) as stream:
+                yield cast(io.BufferedReader, stream)
 
     def starts_with(self, magic: bytes) -> bool:
         with self.binary() as stream:
@@ -89,11 +98,10 @@ class TextFile:
 
     def lines(self) -> Iterator[Line]:
         with self.binary() as stream:
-            start = stream.read(8)
+            start = stream.peek(8)
             for magic, name in _OTHER_FORMATS.items():
                 if start.startswith(magic):
                     raise InputError(f"{self.path} is {name}")
-            stream.seek(0)
             with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as text:
                 for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
                     if len(line) > MAX_LINE_LENGTH:
@@ -111,8 +119,8 @@ class TextFile:
         next(self.lines(), None)  # Refuses other formats.
         size = _BLOCK_BYTES * min(1 + columns // 500, 6)  # Each column of each block has a fixed cost.
         with self.binary() as stream:
-            if stream.read(3) != codecs.BOM_UTF8:
-                stream.seek(0)
+            if stream.peek(3).startswith(codecs.BOM_UTF8):
+                stream.read(3)
             for _ in range(first_line - 1):
                 line = stream.readline(MAX_LINE_LENGTH)
                 if b"\r" in line.removesuffix(b"\r\n") or not line.endswith(b"\n"):

@@ -6,9 +6,11 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
 from gwas2stage.errors import InputError
+from gwas2stage.options.tables import ModelOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.columns import Column
 from gwas2stage.samples.ids import SampleIds
+from gwas2stage.samples.missing_codes import MissingCodes
 from gwas2stage.samples.text import shown
 
 FAM_TRAIT = "PHENO1"
@@ -28,10 +30,13 @@ def read_trait(column: Column) -> Floats:
     return values
 
 
-def fam_trait(ids: SampleIds, minus_nine: str | None) -> Floats:
+def fam_trait(ids: SampleIds, model: ModelOptions) -> Floats:
     if ids.phenotype is None:
         raise InputError(f"{ids.source} holds no trait: give --pheno")
-    column = Column(FAM_TRAIT, ids.phenotype, lambda row: f"{ids.source}, sample {row + 1}", minus_nine)
+    codes = MissingCodes.of(FAM_TRAIT, model.missing_code)
+    column = Column(
+        FAM_TRAIT, ids.phenotype, lambda row: f"{ids.source}, sample {row + 1}", model.minus_nine, codes
+    )
     values = column.numbers()
     if _is_case_control(values):
         log.info(f"Column {FAM_TRAIT} is coded as cases and controls: 0 is read as missing")
