@@ -104,7 +104,7 @@ def _numbers_after_names(path: Path, rows: list[Row]) -> NamedSets:
     names, widths = {cells[0] for _, cells in rows}, {len(cells) for _, cells in rows}
     if len(names) < len(rows):  # Intervals share their chromosomes, where a set seldom has two lines.
         return _intervals(path, rows)
-    on_chromosomes = all(map(_CHROMOSOME.fullmatch, names))
+    on_chromosomes = all(_CHROMOSOME.fullmatch(cells[0]) for cells in lines)
     only_numbers = all(_is_position(word) for _, cells in rows for word in _listed(cells[1:]))
     if could_be_placed and widths == {4} and len(rows) > 1:
         if all(map(str.isdecimal, names)) if on_chromosomes else only_numbers:
