@@ -188,6 +188,7 @@ def sets_in(tmp_path, text, name="sets.txt"):
     [
         "{0} 1 1000 {2},{3}\n{1} 2 4000 {4}\n",
         "{0}\tchr1\t1000\t{2},{3}\n{1}\tX\t4000\t{4}\n",
+        "{0}\t1\t1,000\t{2},{3}\n{1}\t2\t4 000\t{4}\n",
         "{0} var {2} {3}\n{0} anno lof lof\n{0} weight 10 1\n{1} var {4}\n{1} anno missense\n",
         "{0} {2} {3}\n{1} {4}\n",
     ],
@@ -216,6 +217,7 @@ def test_an_ambiguous_set_file_says_what_settles_it(tmp_path):
     ("text", "cause"),
     [
         ("A var a b\nA anno lof\n", "line 2: 1 entries for the 2 variants of 'A'"),
+        ("chr1\t0\t1,500\tA\nchr1\t1,200\t4,000\tB\n", "line 1: not a BED interval"),
         ("A var a b\nB c d\n", "line 2: in SAIGE's group file"),
         ("A 1 5 a,b\nB 1 9 c\nC 1 d,e\n", "line 3: not a line of a set list"),
     ],
@@ -236,9 +238,11 @@ def test_the_sparse_matrix_of_saige(tmp_path, siblings, symmetry):
     io.mmwrite(path, sparse.coo_array(siblings[np.ix_(people, people)]), symmetry=symmetry)
     (listed := tmp_path / "k.mtx.sampleIDs.txt").write_text("".join(f"s{i}\n" for i in people))
     assert (full(read(path)) == siblings).all()
-    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-5]))
-    with pytest.raises(InputError, match="cannot be read as a Matrix Market file"):
-        read(path)
+    lines = path.read_text().splitlines(keepends=True)
+    for end, cause in (([], "entries should follow"), (["2 1 0,5"], f"line {len(lines)}: '2 1 0,5' is not")):
+        path.write_text("".join(lines[:-1] + end))
+        with pytest.raises(InputError, match=cause):
+            read(path)
     listed.write_text("s0\ns1\n")
     with pytest.raises(InputError, match="has 2 samples"):
         read(path)

@@ -1,5 +1,6 @@
 """Named sets of variants: BED intervals, or lists of IDs."""
 
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from gwas2stage.samples.text import Row, shown
 _BED_HEADERS = ("track", "browser")
 _SAIGE_LINES = ("var", "anno", "weight")
 _MOST_CHROMOSOMES = 99
+_THOUSANDS = re.compile(r"[,.\s](?=\d{3}\b)")
 _CHROMOSOME = re.compile(r"(?i)(chr)?(\d\d?|X|Y|XY|MT?)")
 
 
@@ -25,11 +27,17 @@ class NamedSets:
     variant_ids: dict[str, list[str]]
 
 
-def _is_position(cell: str) -> bool:
+def _position(cell: str) -> float:
+    """NaN if it is none. Thousands separators are ignored, so that they do not disguise the layout."""
     try:
-        return float(cell).is_integer() and 0 <= float(cell) < 1e15
+        number = float(_THOUSANDS.sub("", cell))
     except ValueError:
-        return False
+        return math.nan
+    return number if number.is_integer() and 0 <= number < 1e15 else math.nan
+
+
+def _is_position(cell: str) -> bool:
+    return not math.isnan(_position(cell))
 
 
 def _is_interval(cells: list[str]) -> bool:
@@ -52,7 +60,8 @@ def _fault(path: Path, line: int, cause: str) -> InputError:
 def _intervals(path: Path, rows: list[Row]) -> NamedSets:
     regions: dict[str, list[Region]] = defaultdict(list)
     for line, cells in rows:
-        if not _is_interval(cells) or float(cells[1]) > float(cells[2]):
+        is_plain = _is_interval(cells) and not any(map(_THOUSANDS.search, cells[1:3]))
+        if not is_plain or float(cells[1]) > float(cells[2]):
             raise _fault(path, line, "not a BED interval: chromosome, start, end and name")
         region = Region(cells[0], int(float(cells[1])) + 1, int(float(cells[2])))
         regions[cells[3] if len(cells) > 3 and cells[3] not in ("", ".") else str(region)].append(region)
@@ -98,7 +107,7 @@ def _saige_groups(path: Path, rows: list[Row]) -> NamedSets:
 def _numbers_after_names(path: Path, rows: list[Row]) -> NamedSets:
     """Two numbers after a name can be a chromosome and a position, a start and an end, or two IDs."""
     lines = [cells for _, cells in rows if _is_interval(cells)]
-    could_be_placed = all(len(cells) > 3 and 0 < float(cells[1]) <= _MOST_CHROMOSOMES for cells in lines)
+    could_be_placed = all(len(cells) > 3 and 0 < _position(cells[1]) <= _MOST_CHROMOSOMES for cells in lines)
     if could_be_placed and any("," in cells[3] for cells in lines):
         return _lists(path, rows, placed=True)
     names, widths = {cells[0] for _, cells in rows}, {len(cells) for _, cells in rows}

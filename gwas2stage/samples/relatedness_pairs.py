@@ -1,7 +1,6 @@
 """Files that list the related pairs: GCTA's and SAIGE's sparse matrices, and tables such as KING's."""
 
-import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -25,7 +24,7 @@ from gwas2stage.samples.missing_codes import MissingCodes
 from gwas2stage.samples.relatedness_dense import LARGEST_ENTRY, filled_lines, parse_numbers
 from gwas2stage.samples.relatedness_memory import is_dense, refuse_too_large
 from gwas2stage.samples.tables import Table, listing, open_table
-from gwas2stage.samples.text import BLANKS, TextFile, shown
+from gwas2stage.samples.text import BLANKS, Line, TextFile, shown
 
 Where = Callable[[int], str]
 
@@ -78,11 +77,15 @@ class PairFile:
         return Relatedness(self._name, matrix.toarray())
 
 
-def _read_triplets(file: TextFile) -> Floats:
-    if quick := read_regular(file, BLANKS, 1, 3, 3, [0], [1, 2]):
+def _lines_from(file: TextFile, first_line: int) -> Iterator[Line]:
+    return (line for line in filled_lines(file) if line[0] >= first_line)
+
+
+def _read_triplets(file: TextFile, first_line: int) -> Floats:
+    if quick := read_regular(file, BLANKS, first_line, 3, 3, [0], [1, 2]):
         with suppress(pa.ArrowInvalid):
             return np.column_stack([to_numpy(column.cast(pa.float64())) for column in quick.values()])
-    lines, parts = filled_lines(file), []
+    lines, parts = _lines_from(file, first_line), []
     while batch := list(islice(lines, _LINES_AT_ONCE)):
         parts.append(parse_numbers(file, batch, (3,)))
     if not parts:
@@ -93,42 +96,37 @@ def _read_triplets(file: TextFile) -> Floats:
 def read_indexed_pairs(path: Path, ids: SampleIds, rows: Ints) -> PairFile:
     """GCTA's `.grm.sp`: two places among `ids`, counted from 0, and twice the kinship."""
     file = TextFile(path)
-
-    def where(row: int) -> str:
-        return f"{path}, line {next(islice(filled_lines(file), row, None))[0]}"
-
-    places, values = np.split(_read_triplets(file), [2], axis=1)
-    astray = ((places < 0) | (places >= len(ids)) | (places != np.floor(places))).any(axis=1)
-    _refuse_any(astray, where, f"the samples of {ids.source} are numbered from 0 to {len(ids) - 1}")
-    first, second = places.astype(np.int64).T
-    return _indexed(path, ids, rows, *_symmetric(len(ids), first, second, values[:, 0], where))
+    return _indexed(file, 1, _read_triplets(file, 1), ids, rows, origin=0)
 
 
 def read_matrix_market(path: Path, ids: SampleIds, rows: Ints) -> PairFile:
-    """SAIGE's `.mtx`, which holds twice the kinship."""
-    from scipy.io import mminfo, mmread
-
-    with TextFile(path).binary() as stream:
-        content = stream.read()
-    try:
-        height, width, entries, _, field, _ = mminfo(io.BytesIO(content))
-        if (height, width) != (len(ids), len(ids)):
-            raise ValueError(f"it is {height:,} by {width:,}, and {ids.source} has {len(ids):,} samples")
-        if field not in ("real", "integer"):
-            raise ValueError(f"its entries are of the type {field}")
-        if entries > len(content):
-            raise ValueError("it is cut short")
-        matrix = sparse.coo_array(mmread(io.BytesIO(content)), dtype=float)
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{path}: cannot be read as a Matrix Market file: {error}") from None
-
-    def where(entry: int) -> str:
-        return f"{path}, row {matrix.row[entry] + 1} and column {matrix.col[entry] + 1}"
-
-    return _indexed(path, ids, rows, *_symmetric(len(ids), matrix.row, matrix.col, matrix.data, where))
+    """SAIGE's `.mtx`: the same counted from 1, below a banner, comments and a line of sizes."""
+    file = TextFile(path)
+    line, banner = next(filled_lines(file), (1, ""))
+    if banner.lower().split()[:4] != ["%%matrixmarket", "matrix", "coordinate", "real"]:
+        raise file.fault(line, "this should start with %%MatrixMarket matrix coordinate real")
+    line = next((number for number, text in filled_lines(file) if not text.startswith("%")), line)
+    (height, width, count), entries = (triplets := _read_triplets(file, line))[0], triplets[1:]
+    if not height == width == len(ids):
+        raise file.fault(line, f"{height:.0f} by {width:.0f}, but {ids.source} has {len(ids):,} samples")
+    if count != len(entries):
+        raise file.fault(line, f"{count:,.0f} entries should follow, and {len(entries):,} do")
+    return _indexed(file, line + 1, entries, ids, rows, origin=1)
 
 
-def _indexed(path: Path, ids: SampleIds, rows: Ints, pairs: Any, diagonal: Floats) -> PairFile:
+def _indexed(
+    file: TextFile, first_line: int, entries: Floats, ids: SampleIds, rows: Ints, origin: int
+) -> PairFile:
+    path, places = file.path, entries[:, :2] - origin
+
+    def where(row: int) -> str:
+        return f"{path}, line {next(islice(_lines_from(file, first_line), row, None))[0]}"
+
+    astray = ((places < 0) | (places >= len(ids)) | (places != np.floor(places))).any(axis=1)
+    numbering = f"from {origin} to {len(ids) - 1 + origin}"
+    _refuse_any(astray, where, f"the samples of {ids.source} are numbered {numbering}")
+    first, second = places.astype(np.int64).T
+    pairs, diagonal = _symmetric(len(ids), first, second, entries[:, 2], where)
     if (absent := np.isnan(diagonal)).any() and not absent.all():
         sample = shown(ids.individual[int(absent.argmax())].as_py())
         raise InputError(f"{path} has no diagonal entry for {sample}: it is cut short, or has other IDs")
