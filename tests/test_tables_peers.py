@@ -243,6 +243,7 @@ def test_the_sparse_matrix_of_saige(tmp_path, siblings, symmetry):
         path.write_text("".join(lines[:-1] + end))
         with pytest.raises(InputError, match=cause):
             read(path)
+    path.write_text("".join(lines))
     listed.write_text("s0\ns1\n")
     with pytest.raises(InputError, match="has 2 samples"):
         read(path)
