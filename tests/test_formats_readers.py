@@ -19,6 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pgenlib import PgenWriter
 
 from gwas2stage.errors import InputError
+from gwas2stage.genome import HUMAN
 from gwas2stage.genotypes import bgen_decoding, pgen_header, vcf, vcf_decoding, workers
 from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import PackedBlock
@@ -119,7 +120,7 @@ def test_vcf_dosages_are_ds_where_present_and_otherwise_gt(tmp_path):
         ("1 7 v A G GT:DS 0/1:1 0/1:-1", "1:7 has a DS outside"),
         ("X 7 v A G GT:DS 0/1:1 1:2", "X:7 has a DS outside"),
         ("X 7 v A G DS 1 1", "X:7 has no GT"),
-        ("1 7 v A G GP 0,1,0 1,0,0", "1:7 has neither GT nor"),
+        ("1 7 v A G GP 30,0,30 0,30,60", "1:7 has neither GT nor"),
     ],
 )
 def test_a_bad_vcf_record_is_named(tmp_path, capfd, record, cause):
@@ -401,7 +402,7 @@ def test_an_index_gives_just_the_region_and_even_shards(wide, kind):
         for _ in range(8):
             ends = np.sort(rng.choice(whole.base_pair_location, (3, 2)) + rng.integers(-1, 2, (3, 2)))
             regions = [Region(rng.choice(["2", "CHR1", "10"]), *pair) for pair in ends.tolist()]
-            rows = np.flatnonzero(within(pa.table(whole), regions))
+            rows = np.flatnonzero(within(pa.table(whole), regions, HUMAN))
             found = listing(source, regions)
             pd.testing.assert_frame_equal(found, whole.iloc[rows].reset_index(drop=True))
             assert_array_equal(source.read_dosages(found.locator.to_numpy()[::5]).values, counts[rows[::5]])

@@ -89,7 +89,7 @@ def test_refusals_leave_earlier_files_whole(study, tmp_path):
     assert "--overwrite" in refusal(*words)
     words.append("--overwrite")
     assert "would lose its list of samples" in refusal(*words, "--sparse", 0.05)
-    assert "chromosomes 1 to 22" in refusal(*words, "--not-chr", "1-22")
+    assert "no variant on an autosome" in refusal(*words, "--not-chr", "1-22")
     assert "passes --maf and --geno" in refusal(*words, "--region", "1:1650-1780")
     study.genotypes[600] = np.nan
     study.write()

@@ -5,7 +5,18 @@ import ast
 from tests.support import ROOT
 
 SHARED = ["errors", "arrays", "files", "progress", "resources", "approaches", "plotting", "compiled"]
-LAYERS = [*SHARED, "options", "samples", "genotypes", "models", "kernels", "stats", "results", "run"]
+LAYERS = [
+    *SHARED,
+    "genome",
+    "options",
+    "samples",
+    "genotypes",
+    "models",
+    "kernels",
+    "stats",
+    "results",
+    "run",
+]
 LAYERS += ["simulation", "reporting", "cli", "__main__"]
 
 

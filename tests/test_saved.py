@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gwas2stage
+from gwas2stage.genome import HUMAN
 from gwas2stage.run.saved import SavedStudy
 from tests import formats, naive
 from tests.runs import SCAN, SETS, assert_same_run, with_x
@@ -76,9 +77,12 @@ def test_the_file_is_private_reproducible_and_shares_what_the_models_share(fitte
     assert stat.S_IMODE(null.stat().st_mode) == 0o600
     assert "s20" not in SavedStudy(null).ids.individual.to_pylist()
     saved = SavedStudy(null)
-    loaded = saved.load(np.arange(len(saved.ids)))
+    loaded = saved.load(np.arange(len(saved.ids)), saved.genome, saved.ids.sex)
     assert loaded.models[0].design.covariates is loaded.models[1].design.covariates
-    assert [x is model for x, model in zip(loaded.x_models, loaded.models, strict=True)] == [False, True]
+    assert [x is model for x, model in zip(loaded.models_for("X"), loaded.models, strict=True)] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize("kernel", ["dosage", "packed"])
@@ -188,7 +192,7 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path):
     succeed("fit", *study.inputs, "--approach", "Resid-Adj", "--pheno-name", "normal", "--out", null)
 
     def described(path):
-        (model,) = SavedStudy(path).load(np.arange(600)).models
+        (model,) = SavedStudy(path).load(np.arange(600), HUMAN, np.zeros(600, int)).models
         return (
             model.design.basis().tobytes(),
             model.fits["Resid-Adj"].projected.tobytes(),

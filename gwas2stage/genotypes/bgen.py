@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +13,10 @@ from gwas2stage.genotypes import bgen_decoding, bgen_index, workers
 from gwas2stage.genotypes.coding import read_steps
 from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sample_files import read_oxford_sample
-from gwas2stage.genotypes.sites import Contig, Site, SiteSource
-from gwas2stage.genotypes.source import DosageBlock
+from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
+from gwas2stage.genotypes.source import DosageBlock, gather_flags
 from gwas2stage.progress import log
-from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, unsexed
+from gwas2stage.samples.ids import SampleIds, unsexed
 
 _MAGIC = b"bgen", bytes(4)
 _SITES_IN_CALL = 2**13
@@ -46,8 +45,6 @@ class BgenSource(SiteSource):
             with self._worker() as worker:
                 self._header = worker.call(bgen_decoding.header, self._name)
             self.samples = self._reconcile(listed)
-            if (self.samples.sex == UNKNOWN_SEX).all():
-                self.samples = replace(self.samples, sex=self._sex_from_ploidy(len(self.samples)))
             unless_opened.pop_all()
         other = "last" if self._reference_first else "first"
         log.info(
@@ -89,7 +86,15 @@ class BgenSource(SiteSource):
             )
 
     def _read_index(self, index: Path) -> tuple[list[Contig], int]:
-        return bgen_index.read_contigs(index, self._path), self._size
+        contigs = bgen_index.read_contigs(index, self._path)
+        with self._worker() as worker:
+            firsts = worker.call(bgen_decoding.records_at, self._name, [int(c.offsets[0]) for c in contigs])
+        if not all(map(self._is_on, firsts, contigs)):  # An index may name what the file leaves blank.
+            raise StaleIndexError
+        return contigs, self._size
+
+    def _is_on(self, record: bgen_decoding.Record, contig: Contig) -> bool:
+        return self.genome.canonical(record[1]) == self.genome.canonical(contig.name)
 
     def _sites_between(self, contig: Contig, start: int, end: int) -> Iterator[Site]:
         assert self._index
@@ -102,7 +107,7 @@ class BgenSource(SiteSource):
             with self._worker() as worker:
                 chosen = offsets[first : first + _SITES_IN_CALL].tolist()
                 records = worker.call(bgen_decoding.records_at, self._name, chosen)
-            if not all(record[1] == contig.name and start <= record[2] <= end for record in records):
+            if not all(self._is_on(record, contig) and start <= record[2] <= end for record in records):
                 raise mismatch
             yield from map(self._site, records)
 
@@ -116,10 +121,14 @@ class BgenSource(SiteSource):
         offsets, places = (numbers.tolist() for numbers in self._locate(locators))
         values, first = np.empty((len(locators), len(self.samples))), self._reference_first
         step, compression = max(1, _CALLS_AT_ONCE // len(self.samples)), self._header.compression
+        haploid = []
         with self._path.open("rb") as file:
             for rows in (slice(start, start + step) for start in range(0, len(values), step)):
                 if not (compression and fill_usual(file, offsets[rows], compression, first, values[rows])):
                     with self._worker() as worker:
-                        worker.call(bgen_decoding.dosages, self._name, offsets[rows], places[rows], first)
+                        flags = worker.call(
+                            bgen_decoding.dosages, self._name, offsets[rows], places[rows], first
+                        )
+                        haploid.append((rows, flags))
                         read_steps(worker.shared, bgen_decoding.STEPS, values[rows])
-        return DosageBlock(values)
+        return DosageBlock(values, gather_flags(haploid, len(values)))

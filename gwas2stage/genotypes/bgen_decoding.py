@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gwas2stage.genotypes.coding import Singles, count_steps
+from gwas2stage.genotypes.coding import Singles, count_steps, genotype_copies, haploid_flags
 
 STEPS = 2**16 - 1  # Probabilities of 1, 2, 4, 8 or 16 bits are whole numbers of these.
 
@@ -93,21 +93,29 @@ def _copies(variant: Any, allele: int, alleles: int) -> Singles:
     else:
         copies = probabilities[:, allele].copy()
         if (diploid := variant.ploidy == 2).any():
-            second, first = np.tril_indices(alleles)  # The order of the genotypes.
-            weights = (first == allele).astype(np.float32) + (second == allele)
-            copies[diploid] = probabilities[diploid] @ weights
+            copies[diploid] = probabilities[diploid] @ genotype_copies(allele, alleles)
     copies[np.isnan(probabilities[:, 0])] = np.nan
     return copies
 
 
-def _decode(variant: Any, place: int, reference_first: bool, out: Singles) -> None:
+def _rescaled_copies(variant: Any) -> Singles:
+    """Version 1.1 leaves out the chance of a failed call. As in PLINK 2, the rest is scaled to sum to 1."""
+    probabilities = variant.probabilities
+    with np.errstate(invalid="ignore"):
+        return probabilities @ genotype_copies(1, 2) / probabilities.sum(axis=1)
+
+
+def _decode(variant: Any, layout: int, place: int, reference_first: bool, out: Singles) -> None:
     alleles, ploidy = len(variant.alleles), variant.ploidy
     if ploidy.max() > 2:
         raise ValueError(f"variant {variant.rsid} has a ploidy above 2")
     if alleles == 1:
         out[:] = 0
         return
-    copies = variant.alt_dosage if alleles == 2 else _copies(variant, place + reference_first, alleles)
+    if layout == 1:
+        copies = _rescaled_copies(variant)
+    else:
+        copies = variant.alt_dosage if alleles == 2 else _copies(variant, place + reference_first, alleles)
     count_steps(copies, STEPS, out)
     if ploidy.min() < 2:
         out *= np.array([np.nan, 2, 1], np.float32).take(ploidy)
@@ -115,12 +123,15 @@ def _decode(variant: Any, place: int, reference_first: bool, out: Singles) -> No
         np.subtract(2 * STEPS, out, out=out)
 
 
-def dosages(shared: mmap, path: str, offsets: list[int], places: list[int], reference_first: bool) -> None:
-    """Fill the shared memory with rows of dosages, in `STEPS`."""
+def dosages(shared: mmap, path: str, offsets: list[int], places: list[int], reference_first: bool) -> Any:
+    """Fill the shared memory with rows of dosages, in `STEPS`, and give their `haploid_flags`."""
     reader, variant_at = _open(path)
     rows = np.ndarray((len(offsets), reader.header.nsamples), np.float32, shared)
-    for offset, place, row in zip(offsets, places, rows, strict=True):
-        _decode(variant_at(offset), place, reference_first, row)
+    haploid = []
+    for variant, place, row in zip(map(variant_at, offsets), places, rows, strict=True):
+        _decode(variant, reader.header.layout, place, reference_first, row)
+        haploid.append(variant.ploidy == 1)
+    return haploid_flags(haploid)
 
 
 def ploidies(_: mmap, path: str, offsets: list[int]) -> Any:

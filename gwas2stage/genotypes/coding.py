@@ -1,5 +1,6 @@
 """From what the libraries decode to what a block holds."""
 
+from collections.abc import Sequence
 from mmap import mmap
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 Singles = NDArray[np.float32]
 
+HALF_CALLED = 3  # Beside the ploidies 1 and 2, for a call with one allele missing.
 _SINGLE_ERROR = 4e-7  # Three roundings of a number near 2.
 
 
@@ -21,6 +23,18 @@ def count_steps(dosages: Singles, steps: int, out: Singles) -> None:
     dosages -= out
     if np.fmax.reduce(np.abs(dosages)) > _SINGLE_ERROR * steps:
         out += dosages
+
+
+def haploid_flags(haploid: Sequence[NDArray[np.bool_]]) -> NDArray[np.uint8] | None:
+    """A block's `haploid`, from a flag for each call."""
+    flags = np.packbits(np.array(haploid), axis=1, bitorder="little")
+    return flags if flags.any() else None
+
+
+def genotype_copies(allele: int, alleles: int) -> Singles:
+    """One allele's copies in each diploid genotype, in the order that VCF and BGEN share."""
+    second, first = np.tril_indices(alleles)
+    return (first == allele).astype(np.float32) + (second == allele)
 
 
 def read_steps(shared: mmap, steps: int, out: NDArray[np.float64]) -> None:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Ints, to_arrow, to_numpy
-from gwas2stage.errors import InputError
+from gwas2stage.arrays import Bytes, Ints, to_arrow, to_numpy
+from gwas2stage.errors import InputError, UsageError
+from gwas2stage.genome import Genome
 from gwas2stage.genotypes.bed import BedSource
-from gwas2stage.genotypes.chromosomes import canonical
-from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source
+from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source, gather_flags
 from gwas2stage.options.study import GenotypeOptions, Region
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 
@@ -52,6 +52,18 @@ class _Joined(Source):
         if len({source.files[0].resolve() for source in sources}) < len(sources):
             raise InputError("the same genotype file is given twice")
 
+    def use_genome(self, genome: Genome) -> None:
+        for source in self._sources:
+            source.use_genome(genome)
+        self.genome, self.samples = genome, _shared_samples(self._sources)
+
+    def indexed_chromosomes(self) -> list[str]:
+        return [name for source in self._sources for name in source.indexed_chromosomes()]
+
+    def sex_by_ploidy(self) -> Ints:
+        found = (source.sex_by_ploidy() for source in self._sources)
+        return next(filter(np.any, found), super().sex_by_ploidy())
+
     def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
         for number, source in enumerate(self._sources):
             for table in source.variants(regions):
@@ -64,7 +76,7 @@ class _Joined(Source):
         seen: set[str] = set()
         for source, size, end in zip(self._sources, sizes, accumulate(sizes), strict=True):
             pieces = source.split(parts)
-            names = {canonical(region.chromosome) for piece in pieces or [] for region in piece}
+            names = {self.genome.canonical(region.chromosome) for piece in pieces or [] for region in piece}
             if pieces is None or names & seen:  # A region would reach into another file of its chromosome.
                 return None
             seen |= names
@@ -81,11 +93,37 @@ class _Joined(Source):
             return self.read_dosages(locators)
         blocks = [source.read(part) for source, part in self._by_file(locators)]
         rows = [block.rows for block in blocks if isinstance(block, PackedBlock)]
-        return blocks[0] if len(blocks) == 1 else PackedBlock(np.concatenate(rows), len(self.samples))
+        if len(blocks) == 1:
+            return blocks[0]
+        return PackedBlock(np.concatenate(rows), len(self.samples), _joined_flags(blocks))
 
     def read_dosages(self, locators: Ints) -> DosageBlock:
-        values = [source.read_dosages(part).values for source, part in self._by_file(locators)]
-        return DosageBlock(values[0] if len(values) == 1 else np.concatenate(values))
+        blocks = [source.read_dosages(part) for source, part in self._by_file(locators)]
+        if len(blocks) == 1:
+            return blocks[0]
+        return DosageBlock(np.concatenate([block.values for block in blocks]), _joined_flags(blocks))
+
+
+def _joined_flags(blocks: Sequence[Block]) -> Bytes | None:
+    edges = [0, *accumulate(map(len, blocks))]
+    pieces = [(slice(*ends), block.haploid) for ends, block in zip(pairwise(edges), blocks, strict=True)]
+    return gather_flags(pieces, edges[-1])
+
+
+def _genome(options: GenotypeOptions, sources: Sequence[Source]) -> Genome:
+    chr_set, origin = options.chr_set, "--chr-set"
+    for source in sources:
+        if source.stated_chr_set and chr_set not in (None, source.stated_chr_set):
+            raise InputError(
+                f"the ##chrSet line of {source.files[0]} means --chr-set {source.stated_chr_set},"
+                f" but {origin} gives {chr_set}"
+            )
+        if chr_set is None:
+            chr_set, origin = source.stated_chr_set, str(source.files[0])
+    genome = Genome(chr_set, options.split_par)
+    if genome.split_par and not genome.is_human:
+        raise UsageError(f"--split-par is for human genomes, and {origin} gives {genome.autosomes} autosomes")
+    return genome
 
 
 def _openers(options: GenotypeOptions, threads: int) -> list[Callable[[], Source]]:
@@ -111,4 +149,6 @@ def open_genotypes(options: GenotypeOptions, threads: int = 1) -> Iterator[Sourc
         raise InputError(f"{len(openers):,} genotype files are past the limit of {MAX_FILES:,}")
     with ExitStack() as stack:
         sources = [stack.enter_context(closing(opener())) for opener in openers]
-        yield sources[0] if len(sources) == 1 else _Joined(sources)
+        source = sources[0] if len(sources) == 1 else _Joined(sources)
+        source.use_genome(_genome(options, sources))
+        yield source

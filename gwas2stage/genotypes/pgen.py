@@ -18,7 +18,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes import pgen_header
 from gwas2stage.genotypes.coding import pack_counts, recode_counts
 from gwas2stage.genotypes.extras import require
-from gwas2stage.genotypes.pvar import read_pvar
+from gwas2stage.genotypes.pvar import read_chr_set, read_pvar
 from gwas2stage.genotypes.sample_files import read_psam
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Block, DosageBlock, PackedBlock, Source
 from gwas2stage.options.study import Region
@@ -55,6 +55,7 @@ class PgenSource(Source):
             raise InputError(
                 f"{psam} lists {len(self.samples):,} samples, but {self._pgen} has {self._header.samples:,}"
             )
+        self.stated_chr_set = read_chr_set(self._pvar)
         self._width = -(-len(self.samples) // 4)
         self.has_dosages = bool((self._header.types & pgen_header.DOSAGE_BITS).any())
         self.has_packed = not self.has_dosages

@@ -3,12 +3,14 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
+from gwas2stage.genome import stated_chr_set
 from gwas2stage.genotypes.records import MAX_LINE_BYTES, read_records
 
 _NAMES = "CHROM", "POS", "ID", "ALT", "REF"
@@ -37,6 +39,12 @@ def _named_columns(path: Path) -> tuple[int, ...] | None:
             if names and not names[0].startswith("#"):
                 break
     return None
+
+
+def read_chr_set(path: Path) -> int | None:
+    with _opened(path) as stream:
+        lines = takewhile(lambda line: b"##" in line[:5], iter(lambda: stream.readline(MAX_LINE_BYTES), b""))
+        return next(filter(None, map(stated_chr_set, lines)), None)
 
 
 def read_pvar(path: Path) -> Iterator[list[pa.Array]]:

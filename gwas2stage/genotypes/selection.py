@@ -1,7 +1,7 @@
 """Choosing variants by their records, before any genotype is read."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,29 +10,31 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes, expand
+from gwas2stage.genome import Genome, encode_chromosomes
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.study import Region, VariantOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.lists import read_words
+from gwas2stage.samples.tables import listing
 
 NOTHING_SELECTED = "no variant passes --extract, --exclude, --chr and --region"
 
 
-def within(table: pa.Table, regions: Sequence[Region]) -> Bools:
+def within(table: pa.Table, regions: Sequence[Region], genome: Genome) -> Bools:
     names, codes = encode_chromosomes(table["chromosome"])
     positions = to_numpy(table["base_pair_location"])
-    canonical_names = [canonical(name) for name in names]
+    canonical_names = [genome.canonical(name) for name in names]
     inside = np.zeros(len(table), bool)
     for region in regions:
-        matches = np.equal(canonical_names, canonical(region.chromosome))
+        matches = np.equal(canonical_names, genome.canonical(region.chromosome))
         if matches.any():
             inside |= matches[codes] & (positions >= region.start) & (positions <= region.end)
     return inside
 
 
 def _listed(paths: Sequence[Path]) -> pa.Array | None:
-    return pa.concat_arrays([read_words(path).cast(pa.string()) for path in paths]) if paths else None
+    lists = [read_words(path).cast(pa.string()) for path in paths]
+    return pa.concat_arrays(lists).unique() if lists else None
 
 
 def gathered(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -48,47 +50,75 @@ def gathered(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
+def _check_chromosomes(wanted: Collection[str], present: Collection[str], genome: Genome) -> None:
+    """One list, such as 1-22,X, may serve a file for each chromosome. So a single match is enough."""
+    absent = sorted(set(wanted).difference(map(genome.canonical, present)))
+    if wanted and len(absent) == len(wanted):
+        raise InputError(f"no variant passes --chr: the genotypes are on {listing(list(present))}")
+    if strange := [name for name in absent if not genome.is_standard(name)]:
+        log.warning(f"--chr names chromosomes that the genotypes do not have: {listing(strange)}")
+
+
 @dataclass(frozen=True)
 class VariantSelection:
-    extract: pa.Array | None
-    exclude: pa.Array | None
-    region_lists: tuple[Sequence[Region], ...]  # A variant is inside a region of each list.
+    extract: pa.Array | None = None
+    exclude: pa.Array | None = None
+    chromosomes: Sequence[str] = ()  # As --chr gives them.
+    region_lists: tuple[Sequence[Region], ...] = ()  # A variant is inside a region of each list.
+    tells: bool = False  # Whether to say which of the user's IDs were not found.
 
     @classmethod
     def read(cls, options: VariantOptions) -> "VariantSelection":
-        chromosomes = [Region(name) for name in sorted(expand(options.chr))]
-        regions = [options.region] if options.region else []
-        return cls(
-            _listed(options.extract), _listed(options.exclude), tuple(filter(None, (regions, chromosomes)))
-        )
+        regions = ([options.region],) if options.region else ()
+        return cls(_listed(options.extract), _listed(options.exclude), options.chr, regions, tells=True)
 
     def inside(self, regions: Sequence[Region]) -> "VariantSelection":
-        return VariantSelection(self.extract, self.exclude, (regions, *self.region_lists))
+        return replace(self, region_lists=(regions, *self.region_lists), tells=False)
 
     def variants(self, source: Source) -> Iterator[pa.Table]:
         """Non-empty tables of the chosen records."""
-        tables = source.variants(self.region_lists[0] if self.region_lists else None)
+        genome, wanted = source.genome, sorted(source.genome.expand(self.chromosomes))
+        region_lists = [*self.region_lists, *([[Region(name) for name in wanted]] if wanted else [])]
         listed = sum(len(ids) for ids in (self.extract, self.exclude) if ids is not None)
-        excluded = 0
-        for table in gathered(tables, listed):
+        found, excluded = np.zeros(0 if self.extract is None else len(self.extract), bool), 0
+        present = dict.fromkeys(source.indexed_chromosomes())
+        genome.check(present, source.files[0])
+        for table in gathered(source.variants(region_lists[0] if region_lists else None), listed):
+            if fresh := [name for name in table["chromosome"].unique().to_pylist() if name not in present]:
+                present |= dict.fromkeys(fresh)
+                genome.check(present, source.files[0])
             keep = np.ones(len(table), bool)
-            for regions in self.region_lists:
-                keep &= within(table, regions)
+            for regions in region_lists:
+                keep &= within(table, regions, genome)
             if self.extract is not None and keep.any():
-                keep &= to_numpy(pc.is_in(table["id"], self.extract))
+                places = to_numpy(pc.index_in(table["id"], self.extract), null=-1)
+                keep &= places >= 0
+                found[places[keep]] = True
             if self.exclude is not None and keep.any():
                 unwanted = keep & to_numpy(pc.is_in(table["id"], self.exclude))
                 excluded += int(unwanted.sum())
                 keep &= ~unwanted
             if keep.any():
                 yield table if keep.all() else table.filter(to_arrow(keep))
-        if self.exclude is not None and not excluded:
+        _check_chromosomes(wanted, present, genome)
+        if self.tells and self.extract is not None and not found.all():
+            log.warning(
+                f"{(~found).sum():,} of the {len(found):,} --extract IDs were not found"
+                f"{' within --chr and --region' if region_lists else ''},"
+                f" such as {self.extract[int(found.argmin())].as_py()[:60]!r}"
+            )
+        if self.tells and self.exclude is not None and not excluded:
             log.warning("--exclude removes no variant")
+
+    def sex_chromosomes(self, source: Source) -> set[str]:
+        """Those of X and Y that hold a chosen variant."""
+        tables = self.inside([Region("X"), Region("Y")]).variants(source)
+        return {name for table in tables for name in source.genome.classify(table)[0]} - {"XY"}
 
 
 def find_variants(source: Source, ids: Sequence[str]) -> pa.Table:
     """The one record of each ID, in file order, whatever the filters."""
-    tables = list(VariantSelection(texts(ids), None, ()).variants(source))
+    tables = list(VariantSelection(texts(ids)).variants(source))
     found = pa.concat_tables(tables) if tables else pa.Table.from_batches([], VARIANT_SCHEMA)
     counts = {entry["values"]: entry["counts"] for entry in found["id"].value_counts().to_pylist()}
     for name in ids:

@@ -4,7 +4,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -15,8 +15,9 @@ import pyarrow as pa
 
 from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
+from gwas2stage.genome import PAR_BOUNDS, Genome
 from gwas2stage.genotypes import workers
-from gwas2stage.genotypes.chromosomes import canonical
+from gwas2stage.genotypes.coding import HALF_CALLED
 from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.study import MAX_POSITION, Region
@@ -26,7 +27,7 @@ from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
 _SITES_IN_TABLE = 2**15
 _MOST_SITES_REMEMBERED = 2**21
 _SITES_FOR_SEX = 100
-_OUTSIDE_PAR = Region("X", 2_781_480, 154_931_043)  # In both GRCh37 and GRCh38.
+_OUTSIDE_PAR = Region("X", PAR_BOUNDS["hg38"][0] + 1, PAR_BOUNDS["hg19"][1] - 1)  # In both builds.
 
 
 class Site(NamedTuple):
@@ -76,6 +77,18 @@ def _merged(regions: Iterable[Region]) -> list[tuple[int, int]]:
     return spans
 
 
+def _vote(ploidies: Ints) -> Ints:
+    """Each sample's sex, by majority over the X sites at which somebody is haploid."""
+    # Some programs write a male as 0/. throughout. Anyone else's half call is a failed one.
+    halves = ploidies == HALF_CALLED
+    habitual = halves.sum(axis=0) > (ploidies == 2).sum(axis=0)
+    haploid, diploid = (ploidies == 1) | halves & habitual, ploidies == 2
+    telling = haploid.any(axis=1)
+    votes = haploid[telling].sum(axis=0) - diploid[telling].sum(axis=0)
+    sex = np.select([votes > 0, votes < 0], [MALE, FEMALE], UNKNOWN_SEX).astype(np.int8)
+    return sex * (sex == MALE).any()
+
+
 class SiteSource(Source):
     """A source whose variants are the alternative alleles of sites. It reads only what it has listed."""
 
@@ -87,6 +100,16 @@ class SiteSource(Source):
         self._new_offsets: list[Ints] = []
         self._offsets: Ints = np.empty(0, np.int64)
         self._first_locators: Ints = self._offsets
+        self._ploidy_sex: Ints | None = None
+
+    def use_genome(self, genome: Genome) -> None:
+        self.genome, self._ploidy_sex = genome, None
+        self._listings = {key: tables for key, tables in self._listings.items() if key is None}
+        if not self.samples.sex.any():
+            self.samples = replace(self.samples, sex=self.sex_by_ploidy())
+
+    def indexed_chromosomes(self) -> list[str]:
+        return [contig.name for contig in self._indexed[0]] if self._indexed else []
 
     @contextmanager
     def _worker(self) -> Iterator[workers.Worker]:
@@ -112,7 +135,7 @@ class SiteSource(Source):
 
     @abstractmethod
     def _ploidies(self, offsets: Ints) -> Ints:
-        """(sites, samples), 0 where the genotype is missing."""
+        """(sites, samples), 0 where the genotype is missing, or `HALF_CALLED`."""
 
     def _locators(self, offsets: Ints) -> Ints:
         """Of each site's first variant. The others follow it, and a record has more bytes than alleles."""
@@ -141,9 +164,9 @@ class SiteSource(Source):
             return
         wanted: dict[str, list[Region]] = {}
         for region in regions:
-            wanted.setdefault(canonical(region.chromosome), []).append(region)
+            wanted.setdefault(self.genome.canonical(region.chromosome), []).append(region)
         for contig in self._indexed[0]:
-            for start, end in _merged(wanted.get(canonical(contig.name), [])):
+            for start, end in _merged(wanted.get(self.genome.canonical(contig.name), [])):
                 yield from self._sites_between(contig, start, end)
 
     def _table(self, sites: list[Site]) -> pa.Table:
@@ -183,7 +206,7 @@ class SiteSource(Source):
             return None
         contigs, end = self._indexed
         # Regions cannot tell apart two names of one chromosome, such as PAR1 and PAR2.
-        distinct = len({canonical(contig.name) for contig in contigs}) == len(contigs)
+        distinct = len({self.genome.canonical(contig.name) for contig in contigs}) == len(contigs)
         if not contigs or not distinct or (np.diff(np.concatenate([c.offsets for c in contigs])) <= 0).any():
             return None
         return _split(contigs, end, parts)
@@ -199,15 +222,13 @@ class SiteSource(Source):
         found = [[], []]
         for table in self.variants():
             for locators, region in zip(found, regions, strict=True):
-                locators += to_numpy(table["locator"])[within(table, [region])][
+                locators += to_numpy(table["locator"])[within(table, [region], self.genome)][
                     : _SITES_FOR_SEX - len(locators)
                 ].tolist()
         return np.unique(self._locate(np.array(found[0] or found[1], np.int64))[0])
 
-    def _sex_from_ploidy(self, samples: int) -> Ints:
-        """By majority over some X sites at which somebody is haploid. Unknown without such sites."""
-        offsets = self._x_offsets()
-        ploidies = self._ploidies(offsets) if len(offsets) else np.empty((0, samples), np.int8)
-        ploidies = ploidies[(ploidies == 1).any(axis=1)]
-        votes = (ploidies == 1).sum(axis=0) - (ploidies == 2).sum(axis=0)
-        return np.select([votes > 0, votes < 0], [MALE, FEMALE], UNKNOWN_SEX).astype(np.int8)
+    def sex_by_ploidy(self) -> Ints:
+        if self._ploidy_sex is None:
+            offsets = np.empty(0, np.int64) if self.genome.is_haploid else self._x_offsets()
+            self._ploidy_sex = _vote(self._ploidies(offsets)) if len(offsets) else super().sex_by_ploidy()
+        return self._ploidy_sex

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gwas2stage.arrays import Bytes, Ints
+from gwas2stage.arrays import Bools, Bytes, Ints
+from gwas2stage.genome import HUMAN, Genome
 from gwas2stage.options.study import Region
-from gwas2stage.samples.ids import SampleIds
+from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 
 VARIANT_SCHEMA = pa.schema(
     {
@@ -30,6 +31,18 @@ VARIANT_SCHEMA = pa.schema(
 
 DOSAGE_OF_CODE = np.array([2, np.nan, 1, 0])
 _DOSAGES_OF_BYTE = DOSAGE_OF_CODE[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
+_MISSING_CODES = np.uint8(0x55)
+# Each of a byte's eight flags, as both bits of a call.
+_CODE_MASKS = ((np.arange(256)[:, None] >> np.arange(8) & 1) @ (3 * 4 ** np.arange(8))).astype("<u2")
+
+
+def pack_flags(flags: Bools) -> Bytes:
+    """A flag for each sample, eight to a byte."""
+    return np.packbits(flags, axis=-1, bitorder="little")
+
+
+def unpack_flags(packed: Bytes, samples: int) -> Bools:
+    return np.unpackbits(packed, axis=-1, count=samples, bitorder="little").view(bool)
 
 
 @dataclass(frozen=True)
@@ -37,15 +50,22 @@ class DosageBlock:
     """Effect allele dosages from 0 to 2, NaN where missing. A haploid call is 0 or 2."""
 
     values: NDArray[np.floating[Any]]  # (variants, samples of the file)
+    haploid: Bytes | None = (
+        None  # `pack_flags` of the calls that the file gives one allele, if there are any.
+    )
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, variants: Ints) -> "DosageBlock":
-        return DosageBlock(self.values[variants])
+        return DosageBlock(self.values[variants], None if self.haploid is None else self.haploid[variants])
 
     def unpacked(self) -> "DosageBlock":
         return self
+
+    def only(self, flags: Bytes) -> "DosageBlock":
+        """A copy in which all but the flagged calls are missing."""
+        return DosageBlock(np.where(unpack_flags(flags, self.values.shape[1]), self.values, np.nan))
 
 
 @dataclass(frozen=True)
@@ -54,19 +74,36 @@ class PackedBlock:
 
     rows: Bytes  # (variants, ceil(samples / 4)), C-contiguous. Bits past the last sample mean nothing.
     samples: int
+    haploid: Bytes | None = None  # As in `DosageBlock`.
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, variants: Ints) -> "PackedBlock":
-        return PackedBlock(self.rows[variants], self.samples)
+        haploid = None if self.haploid is None else self.haploid[variants]
+        return PackedBlock(self.rows[variants], self.samples, haploid)
 
     def unpacked(self) -> DosageBlock:
         counts = _DOSAGES_OF_BYTE.take(self.rows, axis=0)
-        return DosageBlock(counts.reshape(len(self), 4 * self.rows.shape[1])[:, : self.samples])
+        return DosageBlock(counts.reshape(len(self), 4 * self.rows.shape[1])[:, : self.samples], self.haploid)
+
+    def only(self, flags: Bytes) -> "PackedBlock":
+        """A copy in which all but the flagged calls are missing."""
+        masks = _CODE_MASKS.take(flags).view(np.uint8)[:, : self.rows.shape[1]]
+        return PackedBlock(self.rows & masks | _MISSING_CODES & ~masks, self.samples)
 
 
 Block = DosageBlock | PackedBlock
+
+
+def gather_flags(pieces: Sequence[tuple[Ints | slice, Bytes | None]], variants: int) -> Bytes | None:
+    """A block's `haploid`, from that of some of its rows."""
+    gathered = None
+    for rows, flags in pieces:
+        if flags is not None:
+            gathered = np.zeros((variants, flags.shape[1]), np.uint8) if gathered is None else gathered
+            gathered[rows] = flags
+    return gathered
 
 
 class Source(ABC):
@@ -76,6 +113,20 @@ class Source(ABC):
     files: list[Path]  # All that the results depend on.
     has_dosages: bool  # Results then have `info`.
     has_packed: bool  # `read` gives packed blocks.
+    genome: Genome = HUMAN
+    stated_chr_set: int | None = None  # By the file's own header.
+
+    def use_genome(self, genome: Genome) -> None:
+        """Say what the chromosomes' names mean, before any variant is read."""
+        self.genome = genome
+
+    def indexed_chromosomes(self) -> list[str]:
+        """The names that are known without listing the variants."""
+        return []
+
+    def sex_by_ploidy(self) -> Ints:
+        """It is unknown throughout unless the file writes males' calls on X as haploid."""
+        return np.full(len(self.samples), UNKNOWN_SEX)
 
     @abstractmethod
     def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:

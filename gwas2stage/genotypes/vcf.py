@@ -1,4 +1,4 @@
-"""VCF, bgzipped VCF and BCF: DS where a sample has it, and otherwise GT.
+"""VCF, bgzipped VCF and BCF: a dosage where a sample has one, and otherwise GT.
 
 cyvcf2 cannot seek to a record, so the wanted ones are copied to a worker's file in memory. That is all that
 htslib ever opens: it would take a path such as s3://... for a URL.
@@ -7,37 +7,35 @@ htslib ever opens: it would take a path such as s3://... for a URL.
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
+from gwas2stage.genome import Genome
 from gwas2stage.genotypes import vcf_decoding
 from gwas2stage.genotypes.bgzf import BlockFile, Cursor
-from gwas2stage.genotypes.chromosomes import HAPLOID, canonical
 from gwas2stage.genotypes.coding import bed_rows, read_steps
 from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
-from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
+from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, gather_flags
 from gwas2stage.genotypes.vcf_decoding import STEPS, Batch, Wanted
 from gwas2stage.genotypes.vcf_index import read_index
 from gwas2stage.genotypes.vcf_records import TextRecords, open_records
 from gwas2stage.genotypes.vcf_usual import fill_usual
 from gwas2stage.genotypes.workers import Worker, warm_up
-from gwas2stage.samples.ids import FEMALE, unsexed
+from gwas2stage.samples.ids import FEMALE, MALE, unsexed
 
 _BATCH_BYTES = 2**24
 _FILE_BYTES_FOR_WORKER = 2**22
 
 
-def _wanted(site: Site) -> Wanted:
-    chromosome = canonical(site.chromosome)
+def _wanted(site: Site, genome: Genome) -> Wanted:
+    in_par = genome.canonical(site.chromosome) == "X" and genome.in_par(site.position)
+    copies = genome.copies("XY" if in_par else site.chromosome)
     alternatives = len(site.alternatives) - (site.alternatives == ["."])
-    return Wanted(
-        f"{site.chromosome}:{site.position}", chromosome if chromosome in HAPLOID else None, alternatives, []
-    )
+    return Wanted(f"{site.chromosome}:{site.position}", copies.name, alternatives, [])
 
 
 class VcfSource(SiteSource):
@@ -56,7 +54,7 @@ class VcfSource(SiteSource):
             names = self._records.samples
             self.has_dosages, self.has_packed = self._records.has_dosages, not self._records.has_dosages
             self.samples = unsexed(str(path), None, texts(names))
-            self.samples = replace(self.samples, sex=self._sex_from_ploidy(len(names)))
+            self.stated_chr_set = self._records.chr_set
             unless_opened.pop_all()
 
     def close(self) -> None:
@@ -101,7 +99,7 @@ class VcfSource(SiteSource):
     def _batches(self, worker: Worker, offsets: Ints, places: Ints) -> Iterator[tuple[slice, Batch]]:
         """Copy the variants' records to the worker's file, some at a time."""
         cursor, copy, done = Cursor(self._file, self._records.first), worker.scratch, 0
-        most_rows = max(1, _BATCH_BYTES // (4 * len(self.samples)))
+        most_rows, sex = max(1, _BATCH_BYTES // (4 * len(self.samples))), self.samples.sex
         while done < len(offsets):
             copy.seek(0)
             copy.write(self._records.header)
@@ -110,7 +108,7 @@ class VcfSource(SiteSource):
                 if done == first or offsets[done] != offsets[done - 1]:
                     cursor.seek(int(offsets[done]))
                     record = self._records.next(cursor)
-                    records.append(_wanted(self._records.site(int(offsets[done]), record)))
+                    records.append(_wanted(self._records.site(int(offsets[done]), record), self.genome))
                     size += copy.write(self._records.for_htslib(record))
                 records[-1].places.append(int(places[done]))
                 done += 1
@@ -118,7 +116,7 @@ class VcfSource(SiteSource):
             copy.seek(0)  # Off Linux, the worker shares this position.
             yield (
                 slice(first, done),
-                Batch(copy.fileno(), records, self.samples.sex == FEMALE, self.has_dosages),
+                Batch(copy.fileno(), records, sex == MALE, sex == FEMALE, self.has_dosages),
             )
 
     def _ploidies(self, offsets: Ints) -> Ints:
@@ -145,16 +143,17 @@ class VcfSource(SiteSource):
     def read(self, locators: Ints) -> Block:
         samples, (offsets, places) = len(self.samples), self._locate(locators)
         width, kind = (samples, np.float64) if self.has_dosages else (-(-samples // 4), np.uint8)
-        out = np.empty((len(locators), width), kind)
+        out, haploid = np.empty((len(locators), width), kind), []
         if (others := self._fill_usual(offsets, out)).size:
             with self._worker() as worker:
                 for rows, batch in self._batches(worker, offsets[others], places[others]):
                     shape = len(others[rows]), width
                     if self.has_dosages:
-                        worker.call(vcf_decoding.dosages, batch)
+                        haploid.append((others[rows], worker.call(vcf_decoding.dosages, batch)))
                         read_steps(worker.shared, STEPS, decoded := np.empty(shape))
                         out[others[rows]] = decoded
                     else:
-                        worker.call(vcf_decoding.calls, batch)
+                        haploid.append((others[rows], worker.call(vcf_decoding.calls, batch)))
                         out[others[rows]] = np.ndarray(shape, np.uint8, worker.shared)
-        return DosageBlock(out) if self.has_dosages else PackedBlock(out, samples)
+        flags = gather_flags(haploid, len(out))
+        return DosageBlock(out, flags) if self.has_dosages else PackedBlock(out, samples, flags)

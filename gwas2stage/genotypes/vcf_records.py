@@ -7,19 +7,23 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from gwas2stage.errors import InputError
+from gwas2stage.genome import stated_chr_set
 from gwas2stage.genotypes.bgzf import BlockFile, Cursor
 from gwas2stage.genotypes.sites import Site
+from gwas2stage.genotypes.vcf_decoding import DOSAGE_FIELDS
 from gwas2stage.options.study import MAX_POSITION
 
 _MOST_RECORD_BYTES = 2**30
 _FIXED_COLUMNS = 9
 _BCF_MAGIC = b"BCF\x02"
-_DS_DEFINITION = re.compile(rb"^##FORMAT=<(?:[^\"\n]*,)?ID=DS[,>].*", re.MULTILINE)
+_FORMAT_DEFINITION = re.compile(rb"^(##FORMAT=<(?:[^\"\n]*,)?ID=(\w+)[,>].*)", re.MULTILINE)
 # With no other definitions, htslib leaves the other fields as text, which is quicker.
 _TEXT_HEADER = b"""##fileformat=VCFv4.2
 ##contig=<ID=1>
 ##FORMAT=<ID=GT,Number=1,Type=String,Description="">
 ##FORMAT=<ID=DS,Number=A,Type=Float,Description="">
+##FORMAT=<ID=HDS,Number=.,Type=Float,Description="">
+##FORMAT=<ID=GP,Number=.,Type=Float,Description="">
 #CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\t"""
 _TEXT_SITE = b"1\t1\t.\tN\t.\t.\t.\t.\t"
 
@@ -39,7 +43,9 @@ class Records(ABC):
         self.samples = columns[_FIXED_COLUMNS:]
         if not self.samples:
             raise InputError(f"{file.path} has no samples")
-        self.has_dosages = bool(_DS_DEFINITION.search(header))
+        self._definitions = {name: line for line, name in _FORMAT_DEFINITION.findall(header)}
+        self.has_dosages = any(name.encode() in self._definitions for name in DOSAGE_FIELDS)
+        self.chr_set = next(filter(None, map(stated_chr_set, header.splitlines())), None)
 
     @abstractmethod
     def next(self, cursor: Cursor) -> bytes:
@@ -62,7 +68,7 @@ class TextRecords(Records):
         super().__init__(file, b"".join(lines))
         self.first = cursor.tell()
         keys = b"".join(cursor.line(_MOST_RECORD_BYTES).split(b"\t", _FIXED_COLUMNS)[8:9]).split(b":")
-        self.has_dosages |= b"DS" in keys
+        self.has_dosages |= any(name.encode() in keys for name in DOSAGE_FIELDS)
         self.header = _TEXT_HEADER + "\t".join(map(str, range(len(self.samples)))).encode() + b"\n"
 
     def for_htslib(self, record: bytes) -> bytes:
@@ -109,7 +115,7 @@ class BinaryRecords(Records):
         ):
             name, number = (re.search(f"(?:^|,){key}", line) for key in ("ID=([^,]*)", r"IDX=(\d{1,9})$"))
             self.contigs[int(number[1]) if number else place] = name[1] if name else ""
-        if (definition := _DS_DEFINITION.search(text)) and b"Type=Float" not in definition[0]:
+        if b"Type=Float" not in self._definitions.get(b"DS", b"Type=Float"):
             raise InputError(f"{file.path}: DS must have Type=Float")
 
     @staticmethod

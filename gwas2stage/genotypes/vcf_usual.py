@@ -8,7 +8,7 @@ import numpy as np
 
 from gwas2stage.arrays import Bytes, Ints
 from gwas2stage.compiled.jit import inline, kernel
-from gwas2stage.genotypes.vcf_decoding import STEPS
+from gwas2stage.genotypes.vcf_decoding import DOSAGE_FIELDS, STEPS
 
 _TAB, _NEWLINE, _RETURN, _COLON, _DOT, _ZERO, _SLASH, _BAR = b"\t\n\r:.0/|"
 _ALT, _FORMAT = 4, 8
@@ -77,6 +77,8 @@ def fill_usual(record: bytes, out: np.ndarray) -> bool:
     *site, columns = record.split(b"\t", _FORMAT + 1)
     keys, with_dosages = site[_FORMAT].split(b":") if len(site) > _FORMAT else [b""], out.dtype != np.int8
     if keys[0] != b"GT" or len(set(keys)) < len(keys) or site[_ALT] == b"." or b"," in site[_ALT]:
+        return False
+    if with_dosages and b"DS" not in keys and any(name.encode() in keys for name in DOSAGE_FIELDS):
         return False
     dosage_field, done = keys.index(b"DS") if with_dosages and b"DS" in keys else 0, np.empty(1, np.int64)
     _parse(

@@ -11,8 +11,18 @@ from gwas2stage.kernels.projection import COLLINEAR_SHARE, Scores
 from gwas2stage.options.study import QualityOptions
 
 # A variant gets the first that applies.
-STATUSES = ("multiallelic", "haploid_heterozygous", "no_calls", "monomorphic", "collinear", "ok")
-_MULTIALLELIC, _HAPLOID_HETEROZYGOUS, _NO_CALLS, _MONOMORPHIC, _COLLINEAR, OK = range(len(STATUSES))
+STATUSES = (
+    "too_few_males",
+    "multiallelic",
+    "haploid_heterozygous",
+    "no_calls",
+    "monomorphic",
+    "collinear",
+    "ok",
+)
+_TOO_FEW_MALES, _MULTIALLELIC, _HAPLOID_HETEROZYGOUS, _NO_CALLS, _MONOMORPHIC, _COLLINEAR, OK = range(
+    len(STATUSES)
+)
 _FILTERED = -1
 DESCRIPTIONS = ("effect_allele_frequency", "minor_allele_count", "info", "covariate_r2")
 
@@ -27,6 +37,7 @@ def _copy(target: Floats, source: Floats) -> None:
 def _gather(
     unreadable: Bools,
     look_diploid: Bools,
+    too_few_males: int,
     passing: Bools,
     frequency: Floats,
     minor_count: Floats,
@@ -54,7 +65,9 @@ def _gather(
         status = _COLLINEAR if left <= COLLINEAR_SHARE else OK
         for fit in range(len(scores)):
             status = status if variances[fit, variant] > 0 else _COLLINEAR
-        if unreadable[variant]:
+        if too_few_males:
+            status = _TOO_FEW_MALES
+        elif unreadable[variant]:
             status = _MULTIALLELIC
         elif len(look_diploid) and look_diploid[variant]:
             status = _HAPLOID_HETEROZYGOUS
@@ -86,6 +99,7 @@ class TraitScores:
         _gather(
             unreadable,
             unreadable[:0] if haploids is None else haploids.look_diploid,
+            int(haploids is not None and haploids.too_few_males),
             alleles.passing,
             alleles.frequency,
             alleles.minor_count,

@@ -18,7 +18,7 @@ _RESERVED = re.compile(r"-[aMW].*|--(array|clusters?|wait|wrap|test-only)(=.*)?"
 class FitOptions(Options):
     title = "Saved models"
     out: Path = required("FILE", "Where the null models go. The file holds per-person data.", path)
-    chr: tuple[str, ...] = many("LIST", "The chromosomes to be tested. Without X, its models are not fitted.")
+    chr: tuple[str, ...] = many("LIST", "The chromosomes to be tested. X and Y have their own models.")
 
 
 FIT_GROUPS = (GenotypeOptions, *NULL_GROUPS, FitOptions, CommonOptions)

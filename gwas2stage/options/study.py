@@ -53,12 +53,22 @@ class GenotypeOptions(Options):
     title = "Genotypes"
     bfile: tuple[Path, ...] = many("PREFIX", "PLINK 1 fileset. Repeat it for one per chromosome.", path)
     pfile: tuple[Path, ...] = many("PREFIX", "PLINK 2 fileset. Repeatable.", path)
-    bgen: tuple[Path, ...] = many("FILE", "BGEN 1.2 or 1.3 file. Repeatable.", path)
+    bgen: tuple[Path, ...] = many("FILE", "BGEN file. Repeatable.", path)
     sample: Path | None = option("FILE", "Oxford sample file for --bgen.", path)
     bgen_ref: str = option("first|last", "BGEN's reference allele.", choice("first", "last"), "first")
     vcf: tuple[Path, ...] = many("FILE", "VCF, bgzipped VCF or BCF file. Repeatable.", path)
+    chr_set: int | None = option(
+        "N",
+        "Autosomes of a species that is not human, or -N if haploid.",
+        number(-10_000, 10_000, whole=True),
+    )
+    split_par: str | None = option(
+        "hg19|hg38", "Count males as diploid in this build's PAR on X.", choice("hg19", "hg38")
+    )
 
     def check(self) -> None:
+        if self.chr_set == 0:
+            raise UsageError("--chr-set takes the number of autosomes, which cannot be 0")
         if sum(map(bool, (self.bfile, self.pfile, self.bgen, self.vcf))) != 1:
             raise UsageError("give the genotypes with one of --bfile, --pfile, --bgen and --vcf")
         if not self.bgen and (self.sample or self.bgen_ref != "first"):

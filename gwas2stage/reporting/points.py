@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Floats, Ints, texts, to_numpy
-from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes
+from gwas2stage.genome import HUMAN, encode_chromosomes
+from gwas2stage.genome import Genome as Species
 
 CELLS = 1600
 STRONGEST = 1e6  # Of -log10 p. It keeps infinity off the axes.
@@ -55,17 +56,17 @@ def _natural_order(name: str) -> tuple[int, int]:
 class Genome:
     """Contigs laid end to end, in base pairs. The rows may come in any order."""
 
-    def __init__(self, tables: Iterable[pa.Table], position: str) -> None:
-        self._position = position
+    def __init__(self, tables: Iterable[pa.Table], position: str, species: Species = HUMAN) -> None:
+        self._position, self._canonical = position, species.canonical
         extents: dict[str, tuple[float, float, str]] = {}
         for table in filter(len, tables):
             (names, codes), positions = _contigs(table), self._positions(table)
             lows, highs = np.full(len(names), np.inf), np.full(len(names), -np.inf)
-            np.minimum.at(lows, codes, positions)
-            np.maximum.at(highs, codes, positions)
+            np.fmin.at(lows, codes, positions)
+            np.fmax.at(highs, codes, positions)
             for name, low, high in zip(names, lows, highs, strict=True):
-                if name:
-                    before = extents.get(key := canonical(name), (low, high, name))
+                if name and low <= high:
+                    before = extents.get(key := self._canonical(name), (low, high, name))
                     extents[key] = min(low, before[0]), max(high, before[1]), before[2]
         order = sorted(extents, key=_natural_order)
         self._numbers = {key: number for number, key in enumerate(order)}
@@ -79,13 +80,15 @@ class Genome:
         self.length = float((self.spans + gap).sum()) or 1.0
 
     def _positions(self, table: pa.Table) -> Floats:
-        return to_numpy(table[self._position], null=0).astype(float)
+        """NaN where a row has none, which files write as 0 or less."""
+        positions = to_numpy(table[self._position], null=0)
+        return np.where(positions > 0, positions, np.nan)
 
     def locate(self, table: pa.Table) -> Floats:
         """Each row's place on the axis, or NaN."""
         names, codes = _contigs(table)
-        shifts = self.starts - self.lows
-        offsets = np.array([shifts[self._numbers[canonical(name)]] if name else np.nan for name in names])
+        shifts = np.append(self.starts - self.lows, np.nan)
+        offsets = shifts[[self._numbers.get(self._canonical(name), -1) for name in names]]
         return offsets[codes] + self._positions(table)
 
     def contigs_at(self, places: Floats) -> Ints:

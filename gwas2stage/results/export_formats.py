@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, texts, to_arrow, to_numpy
-from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes
+from gwas2stage.genome import HUMAN, UNPLACED, Genome, encode_chromosomes
 
 # LDSC reads a smaller p-value as 0 and drops the row. So does METAL, where its long double is a double.
 SMALLEST_P = 1e-300
-_SSF_CHROMOSOMES = {str(number): number for number in range(1, 23)} | {"X": 23, "XY": 23, "Y": 24, "MT": 25}
+_SSF_PAST_AUTOSOMES = {"X": 1, "XY": 1, "Y": 2, "MT": 3}
 _SSF_LEAST_ROWS = 100_000
 _COLON, _UNKNOWN, _SSF_MISSING = texts([":", "0", "#NA"])
 
@@ -38,7 +38,8 @@ def _has_info(table: pa.Table) -> bool:
 class Tsv:
     """Every row and column. The other formats choose among them."""
 
-    def __init__(self) -> None:
+    def __init__(self, genome: Genome = HUMAN) -> None:
+        self._genome = genome
         self.left_out: Counter[str] = Counter()
 
     def convert(self, table: pa.Table) -> pa.Table:
@@ -58,8 +59,8 @@ class _ByMarker(Tsv):
 
     exact_statistic: str
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, genome: Genome = HUMAN) -> None:
+        super().__init__(genome)
         self._renamed = self._raised = 0
 
     def _tested(self, table: pa.Table) -> pa.Table:
@@ -142,17 +143,29 @@ def _exact_p_values(table: pa.Table) -> pa.Array:
 class Ssf(Tsv):
     """GWAS-SSF 1.0."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, genome: Genome = HUMAN) -> None:
+        super().__init__(genome)
         self.is_sorted, self._last_place = True, 0
         self._chromosomes: set[int] = set()
+        self._numbers = {str(number): number for number in range(1, genome.autosomes + 1)}
+        if not genome.is_haploid:
+            self._numbers |= {name: genome.autosomes + past for name, past in _SSF_PAST_AUTOSOMES.items()}
+        self._names = {number: str(number) for number in self._numbers.values()}
+
+    def _number(self, name: str) -> int:
+        """Zero leaves a row out. Outside humans, a chromosome that has no number keeps its name."""
+        key = self._genome.canonical(name)
+        if key not in self._numbers and key != UNPLACED and not self._genome.is_human:
+            self._numbers[key] = len(self._names) + 1
+            self._names[self._numbers[key]] = name
+        return self._numbers.get(key, 0)
 
     def _holdable(self, table: pa.Table) -> pa.Table:
-        names, codes = encode_chromosomes(table["chromosome"])
-        numbers = np.array([_SSF_CHROMOSOMES.get(canonical(name), 0) for name in names], np.int64)[codes]
+        names, codes = encode_chromosomes(_one_word(table["chromosome"]))
+        numbers = np.array(list(map(self._number, names)), np.int64)[codes]
         effect, other = (_matches(table[name], "^[ACGTacgt]+$") for name in ("effect_allele", "other_allele"))
         needs = {
-            "not on 1 to 22, X, Y or MT": numbers > 0,
+            "not on a chromosome of the species (--chr-set names one that is not human)": numbers > 0,
             "without a position": to_numpy(table["base_pair_location"]) > 0,
             "with an allele that is not a sequence of A, C, G and T": effect & other,
         }
@@ -173,7 +186,7 @@ class Ssf(Tsv):
         table = self._holdable(self._tested(table))
         self._follow_order(table)
         columns = {
-            "chromosome": table["number"],
+            "chromosome": texts([UNPLACED, *self._names.values()]).take(table["number"]),
             "base_pair_location": table["base_pair_location"],
             **{name: pc.ascii_upper(table[name]) for name in ("effect_allele", "other_allele")},
             **{name: table[name] for name in ("beta", "standard_error", "effect_allele_frequency")},
@@ -191,7 +204,9 @@ class Ssf(Tsv):
         wants = []
         if rows < _SSF_LEAST_ROWS:
             wants.append(f"at least {_SSF_LEAST_ROWS:,} rows")
-        if self._chromosomes != {23} and not self._chromosomes >= set(range(1, 23)):
+        if not self._genome.is_human:
+            wants.append("human chromosomes")
+        elif self._chromosomes != {23} and not self._chromosomes >= set(range(1, 23)):
             wants.append("all 22 autosomes")
         return [f"the GWAS Catalog asks for {' and '.join(wants)}"] if wants else []
 

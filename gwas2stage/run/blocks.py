@@ -1,24 +1,22 @@
-"""Reading blocks of genotypes for a kernel, with the impossible calls of X, Y and MT made missing."""
+"""Reading blocks of genotypes for a kernel. A block has one ploidy and one list of null models."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from itertools import pairwise
 from types import ModuleType
 
 import numpy as np
-import pyarrow as pa
 
 from gwas2stage.arrays import Ints
-from gwas2stage.errors import InputError, UsageError
-from gwas2stage.genotypes.chromosomes import HAPLOID, canonical, encode_chromosomes
+from gwas2stage.errors import UsageError
+from gwas2stage.genome import Copies
 from gwas2stage.genotypes.source import Block, Source
 from gwas2stage.kernels import dosage
 from gwas2stage.kernels.alleles import Haploids, Ploidy
-from gwas2stage.models.null import NullModel
-from gwas2stage.run.study import Study
+from gwas2stage.run.study import Models, Study, states_ploidy
 
-DIPLOID, ON_X = -1, HAPLOID.index("X")
 HAPLOID_HETEROZYGOTES = "heterozygous haploid calls"
 DIPLOID_SITES = "haploid sites that look diploid"
 _SMALL_CALLS = 3e7  # Fewer take no longer in float64, and then need less to be compiled.
@@ -27,11 +25,12 @@ _MANY_TRAIT_VARIANTS = 4096
 _PACKED_VARIANTS, _DOSAGE_VARIANTS = 512, 64  # Enough to repay a pass over the weights.
 
 
-def ploidy_codes(chromosomes: pa.ChunkedArray) -> Ints:
-    """Each variant's index in HAPLOID, or DIPLOID."""
-    names, codes = encode_chromosomes(chromosomes)
-    kinds = [HAPLOID.index(name) if name in HAPLOID else DIPLOID for name in map(canonical, names)]
-    return np.array(kinds, np.int8)[codes]
+@dataclass(frozen=True)
+class Treatment:
+    """What the variants of a block have in common."""
+
+    copies: Copies
+    models: Models
 
 
 def haploid_warnings(haploids: Sequence[Haploids | None]) -> Counter[str]:
@@ -56,11 +55,19 @@ def choose_kernel(source: Source, choice: str, variants: int) -> ModuleType:
 
 
 class Blocks:
-    def __init__(self, source: Source, kernel: ModuleType, study: Study, chromosomes: set[str]) -> None:
-        if "X" in chromosomes and study.x_models is None:
-            raise InputError("the null models were fitted without chromosome X: fit them with its genotypes")
-        self.source, self.kernel, self._study = source, kernel, study
-        self._ploidies: dict[tuple[int, bool], Ploidy] = {}
+    def __init__(self, source: Source, kernel: ModuleType, study: Study, chromosomes: Iterable[str]) -> None:
+        """`chromosomes` are the canonical names of all that will be read."""
+        self.source, self.kernel, self.study = source, kernel, study
+        numbers: dict[Treatment, int] = {}
+        self._numbers = {
+            name: numbers.setdefault(
+                Treatment(source.genome.copies(name), study.models_for(name)), len(numbers)
+            )
+            for name in sorted(chromosomes)
+        }
+        self.treatments = list(numbers)
+        self._stated = {item.copies: states_ploidy(source, item.copies) for item in self.treatments}
+        self._ploidies: dict[Treatment, Ploidy] = {}
         row_bytes = len(source.samples) * kernel.BLOCK_BYTES_PER_CALL
         least = _DOSAGE_VARIANTS if kernel is dosage else _PACKED_VARIANTS
         if any(fit.mixed for model in study.models for fit in model.fits.values()):
@@ -71,24 +78,25 @@ class Blocks:
         self.size = max(int(min(max(cached, least, shared), _MOST_BLOCK_BYTES / row_bytes)) // 16 * 16, 16)
         self.bytes = int(self.size * row_bytes)
 
-    def models(self, on_x: bool = False) -> list[NullModel]:
-        return (self._study.x_models or []) if on_x else self._study.models
+    def treatment_codes(self, names: Sequence[str], codes: Ints) -> Ints:
+        """Each variant's index in `treatments`, from its chromosome's index in `names`."""
+        return np.array([self._numbers[name] for name in names], np.int16)[codes]
 
-    def slices(self, ploidies: Ints, size: int | None = None) -> Iterator[tuple[slice, int]]:
-        """Blocks of one ploidy each."""
+    def slices(self, codes: Ints, size: int | None = None) -> Iterator[tuple[slice, Treatment]]:
+        """Blocks of one treatment each."""
         size = size or self.size
-        for first, end in pairwise([*np.flatnonzero(np.diff(ploidies, prepend=-2)).tolist(), len(ploidies)]):
+        for first, end in pairwise([*np.flatnonzero(np.diff(codes, prepend=-1)).tolist(), len(codes)]):
             for start in range(first, end, size):
-                yield slice(start, min(start + size, end)), int(ploidies[start])
+                yield slice(start, min(start + size, end)), self.treatments[codes[start]]
 
-    def read(self, locators: Ints, ploidy: int, on_x: bool) -> tuple[Block, Sequence[Haploids | None]]:
-        """The genotypes, and the haploid calls of each of `models(on_x)`."""
+    def read(self, locators: Ints, treatment: Treatment) -> tuple[Block, Sequence[Haploids | None]]:
+        """The genotypes, with impossible calls made missing, and the haploid calls of each model."""
         block = self.source.read_dosages(locators) if self.kernel is dosage else self.source.read(locators)
-        if ploidy == DIPLOID:
-            return block, [None] * len(self._study.models)
-        if (ploidy, on_x) not in self._ploidies:
-            samples = [model.design.samples for model in self.models(on_x)]
-            self._ploidies[ploidy, on_x] = Ploidy(
-                self.kernel, HAPLOID[ploidy], self.source.samples.sex, samples
+        if treatment.copies is Copies.TWO and block.haploid is None:
+            return block, [None] * len(treatment.models)
+        if treatment not in self._ploidies:
+            samples = [model.design.samples for model in treatment.models]
+            self._ploidies[treatment] = Ploidy(
+                self.kernel, treatment.copies, self.study.sex, samples, self._stated[treatment.copies]
             )
-        return block, self._ploidies[ploidy, on_x].clean(block)
+        return block, self._ploidies[treatment].clean(block)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.chromosomes import canonical
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
 from gwas2stage.options.study import QualityOptions
@@ -27,7 +26,7 @@ class Catalogue:
         for table in selection.variants(source):
             self.count += len(table)
             self.bytes += table.nbytes
-            self.chromosomes.update(map(canonical, table["chromosome"].unique().to_pylist()))
+            self.chromosomes.update(source.genome.classify(table)[0])
             if self.bytes <= _KEPT_BYTES:
                 self._kept.append(table)
             else:

@@ -23,6 +23,7 @@ from gwas2stage.run.finish import finish
 from gwas2stage.run.loop import Job, run_job
 from gwas2stage.run.request import Request
 from gwas2stage.run.study import Study, fit_study
+from gwas2stage.run.unlisted_sets import tell_unlisted_sets
 
 _SURE_SHARE = 0.7  # Rows with null statistics are smaller than the estimate.
 
@@ -45,12 +46,12 @@ def _plan_and_study(
 
         saved = MatchedStudy(request.run.null, source)
         plan = make_plan(request, saved.source)
-        return plan, saved.load("X" in plan.chromosomes)
+        return plan, saved.load(plan.chromosomes)
     with ThreadPoolExecutor(1) as helper:
         planning = helper.submit(make_plan, request, source)
         if request.threads == 1 or request.null.mixed.given():  # Report bad genotypes before a long fit.
             planning.result()
-        study = fit_study(source, request.null, lambda: "X" in planning.result().chromosomes, request.threads)
+        study = fit_study(source, request.null, lambda: planning.result().chromosomes, request.threads)
         return planning.result(), study
 
 
@@ -158,6 +159,7 @@ def _run(
     else:
         log.info(f"Done: {job.size:,} {record['table']} in {seconds:.1f} s on {request.threads} threads")
         _check_nothing_is_lost(request, workspace, fingerprint)
+        tell_unlisted_sets([state])
         finish(workspace, [state], lines)
 
 

@@ -8,22 +8,17 @@ from typing import Any
 from gwas2stage import __version__
 from gwas2stage.errors import InputError
 from gwas2stage.files import refuse_existing
-from gwas2stage.genotypes.chromosomes import expand
 from gwas2stage.genotypes.formats import open_genotypes
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
 from gwas2stage.options.cluster import FIT_GROUPS, FitOptions
 from gwas2stage.options.declare import refuse_unknown
-from gwas2stage.options.study import CommonOptions, GenotypeOptions, Region, VariantOptions
+from gwas2stage.options.study import CommonOptions, GenotypeOptions
 from gwas2stage.progress import log, messages, transcript
 from gwas2stage.resources import allowed_cpus, format_bytes, peak_memory, thread_limit
 from gwas2stage.results.provenance import command_line, fingerprint, identify
 from gwas2stage.run.saved import save_study
-from gwas2stage.run.study import NullOptions, fit_study
-
-
-def holds_x(source: Source, selection: VariantSelection) -> bool:
-    return next(selection.inside([Region("X")]).variants(source), None) is not None
+from gwas2stage.run.study import SEX_CHROMOSOMES, NullOptions, depends_on_sex, fit_study
 
 
 @dataclass(frozen=True)
@@ -32,19 +27,16 @@ class FitRequest:
     null: NullOptions
     saved: FitOptions
 
-    @property
-    def wants_x(self) -> bool:
-        return not self.saved.chr or "X" in expand(self.saved.chr)
-
     def origin(self, source: Source) -> dict[str, Any]:
         """What the models are made from. It holds no time and no more of a path than was given."""
         groups = [self.genotypes, *self.null]
         inputs = [identify(file) | {"path": str(file)} for file in (*source.files, *self.null.files())]
+        wanted = depends_on_sex(source.genome, source.genome.expand(self.saved.chr) or SEX_CHROMOSOMES)
         return {
             "gwas2stage": __version__,
             "command": command_line("fit", groups),
             "inputs": inputs,
-            "fingerprint": fingerprint("fit" if self.wants_x else "fit without X", groups, inputs),
+            "fingerprint": fingerprint(" ".join(["fit", *wanted]), groups, inputs),
         }
 
 
@@ -74,9 +66,9 @@ def fit(**keywords: Any) -> Path:
     with messages(common.quiet), thread_limit(threads), open_genotypes(request.genotypes, threads) as source:
         _check_writable(path, common.overwrite)
         origin = request.origin(source)
-        has_x = request.wants_x and holds_x(source, VariantSelection.read(VariantOptions()))
+        chromosomes = VariantSelection(chromosomes=request.saved.chr).sex_chromosomes(source)
         with transcript() as lines:
-            study = fit_study(source, request.null, lambda: has_x, threads)
+            study = fit_study(source, request.null, lambda: chromosomes, threads)
         refuse_existing(path, common.overwrite)
         save_study(path, study, source.samples, origin, lines)
         log.info(f"Peak memory: {format_bytes(peak_memory())}")

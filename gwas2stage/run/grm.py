@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ import numpy as np
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes, expand, is_autosome
 from gwas2stage.genotypes.formats import open_genotypes
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
@@ -30,23 +29,28 @@ from gwas2stage.resources import allowed_cpus, allowed_memory, format_bytes, thr
 from gwas2stage.results.grm import GrmFiles
 from gwas2stage.samples.lists import select_samples
 from gwas2stage.samples.matching import refuse_duplicates
+from gwas2stage.samples.tables import listing
 from gwas2stage.samples.text import shown
 
 _BLOCK_CALLS, _BLOCK_VARIANTS = 2**24, 1024
 _MOST_BAND_BYTES = 4e9
 
 
-def _autosomal_locators(source: Source, selection: VariantSelection, left_out: set[str]) -> Ints:
-    parts, seen = [np.empty(0, np.int64)], set[str]()
+def _autosomal_locators(source: Source, selection: VariantSelection, not_chr: Sequence[str]) -> Ints:
+    genome, left_out = source.genome, source.genome.expand(not_chr)
+    parts, seen, others = [np.empty(0, np.int64)], set[str](), 0
     for table in selection.variants(source):
-        names, codes = encode_chromosomes(table["chromosome"])
-        used = np.array([is_autosome(name) and canonical(name) not in left_out for name in names])
+        names, codes = genome.classify(table)
+        used = np.array([genome.is_autosome(name) and name not in left_out for name in names])
         parts.append(to_numpy(table["locator"])[used[codes]])
-        seen.update(map(canonical, names))
+        seen.update(names)
+        others += int((~used[codes]).sum())
     if left_out and not left_out & seen:
         log.warning("--not-chr leaves out nothing: no variant is on those chromosomes")
+    if unused := sorted(name for name in seen if name in left_out or not genome.is_autosome(name)):
+        log.info(f"Left out {others:,} variants, on chromosomes {listing(unused)}")
     if not len(locators := np.concatenate(parts)):
-        raise InputError("no variant on chromosomes 1 to 22 passes the filters")
+        raise InputError("no variant on an autosome passes the filters")
     return locators
 
 
@@ -100,14 +104,14 @@ def grm(**keywords: Any) -> Path:
     refuse_unknown(keywords, *GRM_GROUPS)
     options, common = GrmOptions.among(keywords), CommonOptions.among(keywords)
     genotypes, threads = GenotypeOptions.among(keywords), common.threads or allowed_cpus()
-    files, left_out = GrmFiles(options.out, options.sparse), expand(options.not_chr)
+    files = GrmFiles(options.out, options.sparse)
     files.check_replaceable(common.overwrite)
     with messages(common.quiet), thread_limit(threads, threads), open_genotypes(genotypes, threads) as source:
         samples = np.flatnonzero(select_samples(source.samples, SampleOptions.among(keywords)))
         refuse_duplicates(ids := source.samples.take(samples))
         _check_disk(files, len(samples))
         locators = _autosomal_locators(
-            source, VariantSelection.read(VariantOptions.among(keywords)), left_out
+            source, VariantSelection.read(VariantOptions.among(keywords)), options.not_chr
         )
         filters = QualityOptions(maf=options.maf, geno=options.geno)
         pairs = files.write(ids, _rows(source, samples, locators, filters, common.quiet))

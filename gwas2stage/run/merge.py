@@ -14,8 +14,8 @@ from gwas2stage.resources import allowed_cpus, thread_limit
 from gwas2stage.results.finished import Results
 from gwas2stage.results.workspace import ShardState, Workspace
 from gwas2stage.run.finish import finish
-
-_X_MODELS = "chromosome_x_null_models"
+from gwas2stage.run.study import OWN_MODEL_KEYS
+from gwas2stage.run.unlisted_sets import tell_unlisted_sets
 
 
 def as_ranges(numbers: Iterable[int]) -> str:
@@ -54,7 +54,8 @@ def load_states(workspace: Workspace) -> dict[Shard, ShardState]:
     for shard in workspace.shards():
         if state := workspace.load(shard):
             shared = records.setdefault(state.fingerprint, state.record)
-            shared[_X_MODELS] |= state.record[_X_MODELS]  # A shard that sees no X fits none.
+            for key in OWN_MODEL_KEYS.values():  # A shard that sees no X or Y fits no models for it.
+                shared[key] = shared.get(key, {}) | state.record.get(key, {})
             state.record = shared
             states[shard] = state
     return states
@@ -114,5 +115,6 @@ def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
         repeated = set(first.log)
         lines += [line for state in states[1:] for line in state.log if line not in repeated]
         log.info(f"Merged {len(states):,} shards")
+        tell_unlisted_sets(states)
         finish(workspace, states, lines)
     return results

@@ -8,6 +8,7 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from numpy.typing import NDArray
 from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
 from gwas2stage.files import replacing
+from gwas2stage.genome import Genome
 from gwas2stage.models.design import Covariates, Design
 from gwas2stage.models.null import NullModel
 from gwas2stage.models.recommend import Recommendation
 from gwas2stage.models.regression import Fit, MixedProjection, Precision
-from gwas2stage.run.study import Study
-from gwas2stage.samples.ids import SampleIds
+from gwas2stage.run.study import OWN_MODEL_KEYS, Study
+from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 
 FORMAT, FORMAT_VERSION = "gwas2stage null models", 1
 _MANIFEST, _PRECISIONS = "study.json", "precisions/"
@@ -81,8 +83,11 @@ def _member(name: str) -> zipfile.ZipInfo:
 
 def save_study(path: Path, study: Study, ids: SampleIds, origin: dict[str, Any], lines: list[str]) -> None:
     """`ids` are those of the genotypes. `origin` and the log's `lines` say how the models were made."""
-    packer, used = _Packer(), ids.take(study.models[0].design.covariates.samples)
-    models = list(dict.fromkeys([*study.models, *(study.x_models or [])]))
+    packer, samples = _Packer(), study.models[0].design.covariates.samples
+    used, sex = ids.take(samples), study.sex[samples]
+    models = list(dict.fromkeys(chain(study.models, *study.own_models.values())))
+    places = {model: place for place, model in enumerate(models)}
+    own = {name: [places[model] for model in listed] for name, listed in study.own_models.items()}
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -91,10 +96,12 @@ def save_study(path: Path, study: Study, ids: SampleIds, origin: dict[str, Any],
         "record": study.record,
         "family": None if used.family is None else used.family.to_pylist(),
         "individual": used.individual.to_pylist(),
-        "sex": used.sex.tolist(),
+        "sex": sex.tolist(),
+        "sex_in_doubt": np.flatnonzero((sex == UNKNOWN_SEX) & (used.sex != UNKNOWN_SEX)).tolist(),
         "models": [packer.model(model) for model in models],
-        "autosomes": [models.index(model) for model in study.models],
-        "chromosome_x": [models.index(model) for model in study.x_models] if study.x_models else None,
+        "autosomes": [places[model] for model in study.models],
+        "chromosome_x": own.pop("X", None),
+        "other_chromosomes": own,
     }
     manifest["covariates"] = [
         {"names": item.names, "matrix": packer.array(item.matrix)} for item in packer.covariates
@@ -154,7 +161,11 @@ class SavedStudy:
                 raise InputError(f"{path} was written by a later gwas2stage: upgrade to read it")
             self.origin: dict[str, Any] = manifest["origin"]
             self.log: list[str] = manifest["log"]
-            self.has_x = manifest["chromosome_x"] is not None
+            self.genome = Genome.of_record(manifest["record"])
+            # Files of 0.2.0 have neither "other_chromosomes" nor "sex_in_doubt".
+            own = {"X": manifest["chromosome_x"], **manifest.get("other_chromosomes", {})}
+            self.own_models = {name: places for name, places in own.items() if places}
+            self.sex_in_doubt: list[int] = manifest.get("sex_in_doubt", [])
             family, individual = manifest.pop("family"), texts(manifest.pop("individual"))
             self.ids = SampleIds(str(path), family and texts(family), individual, np.array(manifest["sex"]))
 
@@ -169,8 +180,8 @@ class SavedStudy:
             except Exception:  # Damage reaches zipfile, json and NumPy as errors of a dozen kinds.
                 raise InputError(f"{self.path} is damaged, or is not a file that `fit` wrote") from None
 
-    def load(self, samples: Ints) -> Study:
-        """`samples` are the ascending positions of `ids` among the genotypes."""
+    def load(self, samples: Ints, genome: Genome, sex: Ints) -> Study:
+        """`samples` are the ascending positions of `ids` among the genotypes. `sex` covers all of those."""
         manifest, models = self._manifest, []
         with self._archive() as archive:
             members = [name for name in archive.namelist() if name != _MANIFEST]
@@ -188,8 +199,11 @@ class SavedStudy:
                 fits = {approach: _fit(fit, arrays, precisions) for approach, fit in saved["fits"].items()}
                 recommendation = Recommendation(*saved["recommendation"])
                 models.append(NullModel(saved["trait"], design, fits, recommendation, saved["record"]))
+        added = {"genome": genome.record, "saved_null_models": self.origin}
         return Study(
-            [models[index] for index in manifest["autosomes"]],
-            [models[index] for index in manifest["chromosome_x"]] if self.has_x else None,
-            manifest["record"] | {"saved_null_models": self.origin},
+            tuple(models[place] for place in manifest["autosomes"]),
+            {name: tuple(models[place] for place in places) for name, places in self.own_models.items()},
+            genome,
+            sex,
+            {key: {} for key in OWN_MODEL_KEYS.values()} | manifest["record"] | added,
         )

@@ -8,7 +8,6 @@ import pyarrow as pa
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
-from gwas2stage.kernels.scores import Scorer
 from gwas2stage.kernels.variants import TraitScores
 from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import VARIANTS
@@ -17,7 +16,7 @@ from gwas2stage.run.catalogue import Catalogue, check_filters
 from gwas2stage.run.execute import execute
 from gwas2stage.run.request import Request
 from gwas2stage.run.study import Study
-from gwas2stage.run.variant_chunk import ScanSetup, VariantChunk
+from gwas2stage.run.variant_chunk import ScanSetup, Scorers, VariantChunk
 
 _CHUNK_VARIANTS, _CHUNK_BYTES, _CHUNK_CALLS = 2**16, 2**26, 4e9
 _ROW_BYTES, _RECORD_BYTES_NOT_WRITTEN = 76, 28
@@ -27,12 +26,7 @@ class _ScanJob:
     def __init__(self, plan: "_ScanPlan", study: Study) -> None:
         request, source, self._plan = plan.request, plan.source, plan
         blocks = Blocks(source, plan.kernel, study, plan.chromosomes)
-        scorers: dict[bool, Scorer] = {}
-        if plan.chromosomes - {"X"}:
-            scorers[False] = Scorer(plan.kernel, len(source.samples), study.models)
-        if "X" in plan.chromosomes:
-            shared = scorers.get(False) if blocks.models(on_x=True) == blocks.models() else None
-            scorers[True] = shared or Scorer(plan.kernel, len(source.samples), blocks.models(on_x=True))
+        scorers = Scorers(blocks)
         groups = study.groups
         self._setup = ScanSetup(
             blocks, scorers, request.quality, request.tests.wald_reference == "normal", groups
@@ -48,9 +42,7 @@ class _ScanJob:
         record_bytes = plan.catalogue.bytes / max(plan.catalogue.count, 1) - _RECORD_BYTES_NOT_WRITTEN
         self.output_bytes = int(self.size * (_ROW_BYTES + record_bytes))
         chunk = min(self.chunk_size, self.size)
-        scorer_bytes = sum(
-            scorer.working_bytes(min(blocks.size, chunk), request.threads) for scorer in set(scorers.values())
-        )
+        scorer_bytes = scorers.working_bytes(min(blocks.size, chunk), request.threads)
         thread_bytes = 3 * blocks.bytes + 300 * chunk
         self.working_bytes = (
             2 * chunk * variant_bytes + request.threads * thread_bytes + scorer_bytes + 2**19 * len(groups)

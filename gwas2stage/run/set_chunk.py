@@ -12,10 +12,12 @@ from gwas2stage.arrays import Floats, Ints, to_arrow
 from gwas2stage.kernels.carriers import CarrierScores
 from gwas2stage.models.null import NullModel
 from gwas2stage.results.schema import SETS
-from gwas2stage.run.blocks import ON_X, Blocks
+from gwas2stage.run.blocks import Blocks
 from gwas2stage.run.columns import numbers, repeated, row_group, words
 from gwas2stage.run.set_layout import SetLayout
 from gwas2stage.run.set_reader import Qualifying, SetReader
+from gwas2stage.run.study import Models
+from gwas2stage.run.unlisted_sets import EMPTY_SETS, PARTLY_EMPTY_SETS
 from gwas2stage.stats.sets import set_tests, variant_weights
 from gwas2stage.stats.tails import neg_log10_p, p_value
 
@@ -97,45 +99,45 @@ class SetChunk:
     def __init__(self, setup: SetSetup, first: int, size: int) -> None:
         self._setup, self._first, self.size = setup, first, size
         self._descriptions = setup.layout.columns(first, first + size)
-        self._traits = [_TraitSets(size, len(model.fits)) for model in setup.blocks.models()]
+        self._traits = [_TraitSets(size, len(model.fits)) for model in setup.blocks.study.models]
         self._warnings: list[Counter[str]] = []
 
     def _members(self, index: int) -> Ints:
         return self._setup.layout.members(self._first + index)
 
-    def _neighbours(self) -> Iterator[tuple[range, bool]]:
+    def _neighbours(self) -> Iterator[tuple[range, Models]]:
         """Runs of sets with one null model, cut where no set spans the cut if that comes soon enough."""
-        first, held, reach, on_x = 0, 0, -1, False
+        first, held, reach, models = 0, 0, -1, self._setup.blocks.study.models
         for index in range(self.size):
             members = self._members(index)
-            is_x = bool((self._setup.layout.sites.ploidies[members] == ON_X).any())
+            own = self._setup.reader.models_for(members)
             fresh = int((members > reach).sum())
             wanted = _TASK_VARIANTS * (1 if fresh == len(members) else 4)
             if index > first and (
-                is_x != on_x or (fresh and held >= wanted) or index - first >= _TASK_VARIANTS
+                own != models or (fresh and held >= wanted) or index - first >= _TASK_VARIANTS
             ):
-                yield range(first, index), on_x
+                yield range(first, index), models
                 first, held, reach, fresh = index, 0, -1, len(members)
-            held, reach, on_x = held + fresh, max(reach, members.max()), is_x
+            held, reach, models = held + fresh, max(reach, members.max()), own
         if self.size:
-            yield range(first, self.size), on_x
+            yield range(first, self.size), models
 
     def tasks(self) -> list[Callable[[], int]]:
-        return [partial(self._run, sets, on_x) for sets, on_x in self._neighbours()]
+        return [partial(self._run, sets, models) for sets, models in self._neighbours()]
 
-    def _run(self, sets: range, on_x: bool) -> int:
-        self._warnings.append(self._compute(sets, on_x, range(len(self._traits))))
+    def _run(self, sets: range, models: Models) -> int:
+        self._warnings.append(self._compute(sets, models, range(len(self._traits))))
         return len(sets)
 
-    def _compute(self, sets: range, on_x: bool, traits: range) -> Counter[str]:
+    def _compute(self, sets: range, models: Models, traits: range) -> Counter[str]:
         variants = np.unique(np.concatenate([self._members(index) for index in sets]))
-        reading = self._setup.reader.read(variants, on_x, traits)
+        reading = self._setup.reader.read(variants, models, traits)
         warnings = reading.warnings
         if reading.complete or len(sets) == len(traits) == 1:
             for trait, qualifying in zip(traits, reading.traits, strict=True):
                 self._test(
                     sets,
-                    self._setup.blocks.models(on_x)[trait],
+                    models[trait],
                     self._traits[trait],
                     qualifying,
                     reading.complete,
@@ -145,7 +147,7 @@ class SetChunk:
         # Too many carriers at once: halve the traits first, and then the sets.
         halved = traits if len(traits) > 1 else sets
         for half in (halved[: len(halved) // 2], halved[len(halved) // 2 :]):
-            self._compute(*((sets, on_x, half) if len(traits) > 1 else (half, on_x, traits)))
+            self._compute(*((sets, models, half) if len(traits) > 1 else (half, models, traits)))
         return warnings
 
     def _test(
@@ -173,7 +175,10 @@ class SetChunk:
         tester.test({index: own for index, own in own_rows if len(own)})
 
     def counts(self) -> Counter[str]:
-        return sum(self._warnings, Counter())
+        lacking = np.array([results.variants == 0 for results in self._traits])
+        empty = int(lacking.all(axis=0).sum())
+        unlisted = {EMPTY_SETS: empty, PARTLY_EMPTY_SETS: int(lacking.any(axis=0).sum()) - empty}
+        return sum(self._warnings, Counter()) + Counter(unlisted)
 
     def table(self, group: int) -> pa.Table:
         index, fit, approach = self._setup.groups[group]
@@ -196,7 +201,7 @@ class SetChunk:
         columns = {name: column.take(to_arrow(kept)) for name, column in self._descriptions.items()}
         columns |= {name: numbers(values) for name, values in statistics.items()}
         columns |= {"n": to_arrow(results.samples[kept]), "n_variants": to_arrow(results.variants[kept])}
-        columns |= {"trait": repeated(self._setup.blocks.models()[index].trait, len(kept))}
+        columns |= {"trait": repeated(self._setup.blocks.study.models[index].trait, len(kept))}
         columns |= {
             "approach": repeated(approach, len(kept)),
             "status": words(results.status[fit, kept], STATUSES),

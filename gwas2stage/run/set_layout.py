@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
-from gwas2stage.genotypes.chromosomes import canonical, encode_chromosomes
+from gwas2stage.genome import UNPLACED, Genome, encode_chromosomes
 from gwas2stage.genotypes.selection import gathered, within
 from gwas2stage.genotypes.set_file import NamedSets
 from gwas2stage.options.study import Region
-from gwas2stage.run.blocks import ploidy_codes
 
 # `first` and `stop` bound the set's members. A named set has no window size, and an index into the names.
 _SET = np.dtype(
@@ -25,9 +24,11 @@ _NOWHERE = -1  # The chromosome of a set that spans several.
 class Sites:
     """What sets need of the variant records, in file order."""
 
-    def __init__(self, tables: Iterator[pa.Table], wanted_ids: Sequence[str]) -> None:
+    def __init__(self, tables: Iterator[pa.Table], wanted_ids: Sequence[str], genome: Genome) -> None:
+        self.genome = genome
+        classes: dict[str, int] = {}
         spellings: dict[str, int] = {}
-        pieces = [tuple(np.empty(0, kind) for kind in (np.int32, np.int8, np.int64, np.int64, bool))]
+        pieces = [tuple(np.empty(0, kind) for kind in (np.int32, np.int32, np.int64, np.int64, bool))]
         wanted, count = texts(wanted_ids), 0
         self.by_id: dict[str, list[int]] = defaultdict(list)
         for table in gathered(tables, len(wanted)):
@@ -35,19 +36,24 @@ class Sites:
             numbers = np.array([spellings.setdefault(name, len(spellings)) for name in names], np.int32)
             effect_first = pc.less(table["effect_allele"], table["other_allele"])
             columns = map(to_numpy, (table["locator"], table["base_pair_location"], effect_first))
-            pieces.append((numbers[codes], ploidy_codes(table["chromosome"]), *columns))
+            labels, labelled = genome.classify(table)
+            places = np.array([classes.setdefault(label, len(classes)) for label in labels], np.int32)
+            pieces.append((numbers[codes], places[labelled], *columns))
             if len(wanted):
                 found = to_numpy(pc.index_in(table["id"], wanted), null=-1)
                 for row in np.flatnonzero(found >= 0).tolist():
                     self.by_id[wanted_ids[found[row]]].append(count + row)
             count += len(table)
-        spelt, self.ploidies, self.locators, self.positions, self.effect_first = map(
+        spelt, self.classes, self.locators, self.positions, self.effect_first = map(
             np.concatenate, zip(*pieces, strict=True)
         )
+        self.class_names = list(classes)  # With `classes`, as `Genome.classify` gives them.
         # A chromosome goes by its first spelling.
         self.names = list(spellings)
         self.numbers: dict[str, int] = {}
-        merged = [self.numbers.setdefault(canonical(name), number) for name, number in spellings.items()]
+        merged = [
+            self.numbers.setdefault(genome.canonical(name), number) for name, number in spellings.items()
+        ]
         self.chromosomes = np.array(merged, np.int32)[spelt]
 
     def places(self, variants: Ints) -> pa.Table:
@@ -66,7 +72,7 @@ class _Placed:
     @classmethod
     def of(cls, sites: Sites) -> "_Placed":
         placed = np.flatnonzero(
-            (sites.positions > 0) & (sites.chromosomes != sites.numbers.get("0", _NOWHERE))
+            (sites.positions > 0) & (sites.chromosomes != sites.numbers.get(UNPLACED, _NOWHERE))
         )
         order = placed[np.lexsort((sites.positions[placed], sites.chromosomes[placed]))]
         return cls(order, sites.chromosomes[order], sites.positions[order])
@@ -92,14 +98,18 @@ def _named_members(
     """Each set's name, its variants, and positions that span it."""
     for name, regions in named.regions.items():
         found = [
-            (placed.between(sites.numbers.get(canonical(chromosome), _NOWHERE), start, end), start, end)
+            (
+                placed.between(sites.numbers.get(sites.genome.canonical(chromosome), _NOWHERE), start, end),
+                start,
+                end,
+            )
             for chromosome, start, end in regions
         ]
         numbers = {sites.chromosomes[members[0]] for members, _, _ in found if len(members)}
         ends = [
             end
             for region in regions
-            if sites.numbers.get(canonical(region[0])) in numbers
+            if sites.numbers.get(sites.genome.canonical(region[0])) in numbers
             for end in region[1:]
         ]
         yield name, np.unique(np.concatenate([members for members, _, _ in found])), ends
@@ -119,11 +129,12 @@ class SetLayout:
         windows: Sequence[int],
         named: NamedSets | None,
         regions: Sequence[Region] | None,
+        genome: Genome,
     ) -> None:
         """With `regions`, only the sets whose first variant is in one."""
         named = named or NamedSets({}, {})
         wanted = list(dict.fromkeys(name for ids in named.variant_ids.values() for name in ids))
-        self.sites = sites = Sites(tables, wanted)
+        self.sites = sites = Sites(tables, wanted, genome)
         placed = _Placed.of(sites)
         members, rows = [placed.variants], []
         self._names: list[str] = []
@@ -148,7 +159,9 @@ class SetLayout:
             sites.chromosomes[leaders],
         )
         order = np.lexsort(keys)
-        self._sets = sets[order if regions is None else order[within(sites.places(leaders[order]), regions)]]
+        self._sets = sets[
+            order if regions is None else order[within(sites.places(leaders[order]), regions, genome)]
+        ]
         self.sizes = self._sets["stop"] - self._sets["first"]
 
         listed_sets = len(named.regions) + len(named.variant_ids)

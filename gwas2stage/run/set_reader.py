@@ -1,19 +1,22 @@
 """Reading the variants that qualify for sets, as each trait's carriers."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.genome import Copies
 from gwas2stage.kernels.alleles import count_alleles
 from gwas2stage.kernels.carriers import minor_dosages
 from gwas2stage.options.study import QualityOptions
 from gwas2stage.run.blocks import Blocks, haploid_warnings
 from gwas2stage.run.set_layout import Sites
+from gwas2stage.run.study import Models
 
 MAX_CARRIERS = 20_000_000  # Held by a thread at once, over all traits.
+_STRICTNESS = {Copies.X: 1, Copies.Y: 2}
 
 
 @dataclass
@@ -42,26 +45,38 @@ class Reading:
 class SetReader:
     def __init__(self, blocks: Blocks, sites: Sites, filters: QualityOptions, max_maf: float) -> None:
         self._blocks, self._sites, self._filters, self._max_maf = blocks, sites, filters, max_maf
+        self._treatments = blocks.treatment_codes(sites.class_names, sites.classes)
         self._counters = {
-            on_x: [
-                blocks.kernel.Counter(model.design.samples, len(blocks.source.samples))
-                for model in blocks.models(on_x)
-            ]
-            for on_x in (False, True)
+            model: blocks.kernel.Counter(model.design.samples, len(blocks.source.samples))
+            for model in {model for treatment in blocks.treatments for model in treatment.models}
         }
+        genome = sites.genome
+        self._strictness = np.array(
+            [_STRICTNESS.get(genome.copies(name), 0) for name in sites.class_names], int
+        )
 
-    def read(self, variants: Ints, on_x: bool, traits: range) -> Reading:
+    def models_for(self, variants: Ints) -> Models:
+        """A set that spans chromosomes is tested in the samples that suit them all."""
+        classes = self._sites.classes[variants]
+        return self._blocks.study.models_for(
+            self._sites.class_names[classes[self._strictness[classes].argmax()]]
+        )
+
+    def read(self, variants: Ints, models: Models, traits: range) -> Reading:
         found, carriers, warnings = [Qualifying() for _ in traits], 0, Counter[str]()
-        for rows, ploidy in self._blocks.slices(self._sites.ploidies[variants]):
-            block, haploids = self._blocks.read(self._sites.locators[variants[rows]], ploidy, on_x)
+        for rows, treatment in self._blocks.slices(self._treatments[variants]):
+            locators = self._sites.locators[variants[rows]]
+            block, haploids = self._blocks.read(locators, replace(treatment, models=models))
             warnings += haploid_warnings(haploids)
             for qualifying, trait in zip(found, traits, strict=True):
-                counter, haploid = self._counters[on_x][trait], haploids[trait]
+                counter, haploid = self._counters[models[trait]], haploids[trait]
                 moments = counter.moments(block)
                 alleles = count_alleles(moments, haploid, self._filters)
                 passing = alleles.passing & alleles.varies
                 passing &= alleles.minor_frequency <= self._max_maf * (1 + 1e-12)
-                kept = np.flatnonzero(passing if haploid is None else passing & ~haploid.look_diploid)
+                if haploid is not None:
+                    passing &= ~haploid.look_diploid & (not haploid.too_few_males)
+                kept = np.flatnonzero(passing)
                 chosen, frequency = variants[rows][kept], alleles.frequency[kept]
                 qualifying.pieces.append((chosen, alleles.minor_count[kept], alleles.minor_frequency[kept]))
                 if carriers <= MAX_CARRIERS:

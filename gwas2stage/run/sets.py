@@ -76,14 +76,16 @@ class _SetPlan:
         if regions is not None:  # With the rest of each window that reaches into them.
             margin = max(self.options.window)
             selection = selection.inside([Region(name, a - margin, b + margin) for name, a, b in regions])
-        self.layout = layout = SetLayout(selection.variants(source), self.options.window, named, regions)
+        self.layout = layout = SetLayout(
+            selection.variants(source), self.options.window, named, regions, source.genome
+        )
         self.notes = list(_notes(layout.counts))
         if regions is None and not len(layout):
             cause = "; ".join(self.notes) if len(layout.sites.locators) else NOTHING_SELECTED
             raise InputError(f"{self.options.set_file or '--window'}: no set holds a variant: {cause}")
         self.first, self.end = _share(layout.sizes, request.shard) if regions is None else (0, len(layout))
         self.notes.append(f"Sets: {self.end - self.first:,}")
-        self.chromosomes = set(layout.sites.numbers)
+        self.chromosomes = set(layout.sites.class_names)
         self.kernel = choose_kernel(source, request.run.kernel, int(layout.sizes.sum()))
         self.record: dict[str, Any] = {
             "table": SETS,

@@ -9,13 +9,14 @@ from gwas2stage.genotypes.set_file import read_set_file
 from gwas2stage.genotypes.source import Source
 from gwas2stage.results.workspace import Workspace
 from gwas2stage.run.catalogue import check_filters
-from gwas2stage.run.fit import FitRequest, holds_x
+from gwas2stage.run.fit import FitRequest
 from gwas2stage.run.merge import load_states, shard_faults
 from gwas2stage.run.request import Request
 from gwas2stage.run.saved import SavedStudy
 from gwas2stage.run.saved_samples import MatchedStudy
-from gwas2stage.run.study import conditioning_records
+from gwas2stage.run.study import conditioning_records, depends_on_sex, refuse_unfitted
 from gwas2stage.samples.assemble import assemble_cohort
+from gwas2stage.samples.sex import agreed_sex, read_sex
 
 
 def check_inputs(request: Request, source: Source) -> None:
@@ -25,17 +26,20 @@ def check_inputs(request: Request, source: Source) -> None:
         if not file.is_file():
             raise InputError(f"{file} is not a plain file, so the jobs could not read it")
     check_filters(request.quality, source)
+    saved = MatchedStudy(request.run.null, source) if request.run.null else None  # It may name the genome.
     selection = VariantSelection.read(request.variants)
     if next(selection.variants(source), None) is None:
         raise InputError(NOTHING_SELECTED)
     if request.sets and request.sets.set_file:
         read_set_file(request.sets.set_file)
-    if request.run.null:
-        saved = MatchedStudy(request.run.null, source)
-        if not saved.suits_x and holds_x(source, selection):
-            saved.check_x()
+    if saved:
+        if not saved.suits_all:
+            saved.check(selection.sex_chromosomes(source))
         return
     model, approach, mixed, samples = request.null
+    sex = agreed_sex({source.samples.source: source.samples.sex, **read_sex(source.samples, model)})
+    if not sex.any() and "Y" in depends_on_sex(source.genome, selection.sex_chromosomes(source)):
+        refuse_unfitted("Y", sex, "the study")
     conditioning_records(source, model)
     assemble_cohort(source.samples, model, samples, approach, replace(mixed, grm=()), {})
 

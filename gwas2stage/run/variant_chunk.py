@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +14,35 @@ from gwas2stage.kernels.scores import Scorer
 from gwas2stage.kernels.variants import DESCRIPTIONS, OK, STATUSES, TraitScores
 from gwas2stage.options.study import QualityOptions
 from gwas2stage.results.schema import VARIANTS
-from gwas2stage.run.blocks import DIPLOID, ON_X, Blocks, haploid_warnings, ploidy_codes
+from gwas2stage.run.blocks import Blocks, Treatment, haploid_warnings
 from gwas2stage.run.columns import numbers, repeated, row_group, words
+from gwas2stage.run.study import Models
 from gwas2stage.stats.single import single_tests
 
 _RECORDS = ("chromosome", "base_pair_location", "id", "effect_allele", "other_allele")
+_SCORERS_KEPT = 3  # The autosomes', X's and Y's, since a file need not be sorted.
+
+
+class Scorers:
+    """A scorer for each list of null models, built when a block first needs it."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._lists = list(dict.fromkeys(treatment.models for treatment in blocks.treatments))
+        self._build = lru_cache(_SCORERS_KEPT)(partial(Scorer, blocks.kernel, len(blocks.source.samples)))
+        self._lock = threading.Lock()
+
+    def of(self, models: Models) -> Scorer:
+        with self._lock:
+            return self._build(models)
+
+    def working_bytes(self, variants: int, threads: int) -> int:
+        return sum(self.of(models).working_bytes(variants, threads) for models in self._lists[:_SCORERS_KEPT])
 
 
 @dataclass(frozen=True)
 class ScanSetup:
     blocks: Blocks
-    scorers: dict[bool, Scorer]  # By whether the variants are on X.
+    scorers: Scorers
     filters: QualityOptions
     normal_reference: bool
     groups: list[tuple[int, int, str]]  # `Study.groups`
@@ -36,7 +54,7 @@ class _TraitRows:
 
     kept: Ints | slice
     tested: Bools | None  # None if all are.
-    runs: list[tuple[slice, int]]  # Of one ploidy each, and at least one.
+    runs: list[tuple[slice, Models]]  # There is at least one.
     columns: dict[str, pa.Array]
 
 
@@ -44,24 +62,26 @@ class VariantChunk:
     def __init__(self, setup: ScanSetup, records: pa.Table) -> None:
         self._setup, self.size = setup, len(records)
         self._locators, self._unreadable = to_numpy(records["locator"]), to_numpy(records["unreadable"])
-        self._ploidies = ploidy_codes(records["chromosome"])
+        self._treatments = setup.blocks.treatment_codes(*setup.blocks.source.genome.classify(records))
         columns = {name: records[name].combine_chunks() for name in _RECORDS}
         for name in ("chromosome", "effect_allele", "other_allele"):
             columns[name] = columns[name].dictionary_encode()
         self._records = columns
         self._traits: list[TraitScores] = []
         self._rows: dict[int, _TraitRows] = {}
-        self._locks = [threading.Lock() for _ in setup.blocks.models()]
+        self._locks = [threading.Lock() for _ in setup.blocks.study.models]
         self._warnings: list[Counter[str]] = []
 
     def tasks(self) -> list[Callable[[], int]]:
         blocks = self._setup.blocks
-        self._traits = [TraitScores(self.size, len(model.fits)) for model in blocks.models()]
-        return [partial(self._compute, rows, ploidy) for rows, ploidy in blocks.slices(self._ploidies)]
+        self._traits = [TraitScores(self.size, len(model.fits)) for model in blocks.study.models]
+        return [
+            partial(self._compute, rows, treatment) for rows, treatment in blocks.slices(self._treatments)
+        ]
 
-    def _compute(self, rows: slice, ploidy: int) -> int:
-        block, haploids = self._setup.blocks.read(self._locators[rows], ploidy, ploidy == ON_X)
-        scores = self._setup.scorers[ploidy == ON_X](block)
+    def _compute(self, rows: slice, treatment: Treatment) -> int:
+        block, haploids = self._setup.blocks.read(self._locators[rows], treatment)
+        scores = self._setup.scorers.of(treatment.models)(block)
         for trait, found, haploid in zip(self._traits, scores, haploids, strict=True):
             trait.fill(rows.start, found, haploid, self._unreadable[rows], self._setup.filters)
         self._warnings.append(haploid_warnings(haploids))
@@ -84,8 +104,9 @@ class VariantChunk:
             "n_missing": to_arrow(missing),
             "status": words(statuses, STATUSES),
         }
-        columns["trait"] = repeated(blocks.models()[index].trait, len(statuses))
-        runs = list(blocks.slices(self._ploidies[kept], self.size)) or [(slice(0), DIPLOID)]
+        columns["trait"] = repeated(blocks.study.models[index].trait, len(statuses))
+        runs = [(rows, alike.models) for rows, alike in blocks.slices(self._treatments[kept], self.size)]
+        runs = runs or [(slice(0), blocks.study.models)]
         return _TraitRows(kept, None if (tested := statuses == OK).all() else tested, runs, columns)
 
     def table(self, group: int) -> pa.Table:
@@ -94,8 +115,8 @@ class VariantChunk:
             shared = self._rows[index] = self._rows.get(index) or self._describe(index)
         scores, variances = (sums[row][shared.kept] for sums in self._traits[index].sums)
         found = []
-        for rows, ploidy in shared.runs:
-            fit = self._setup.blocks.models(ploidy == ON_X)[index].fits[approach]
+        for rows, models in shared.runs:
+            fit = models[index].fits[approach]
             normal = self._setup.normal_reference
             found.append(
                 single_tests(scores[rows], variances[rows], fit.outcome_squares, fit.residual_df, normal)
