@@ -183,7 +183,14 @@ def test_summary_hits_and_record(tmp_path):
     study.genotypes[:, 1] = np.arange(800) < 6
     study.pheno["normal"] += 5 * study.genotypes[:, 1] + 1.2 * np.nan_to_num(study.genotypes[:, 2])
     table, out = study.write().scan("--chunk-size", 150), tmp_path / "out"
-    assert sorted(os.listdir(out)) == ["hits.tsv", "run.json", "run.log", "summary.tsv", "variants"]
+    assert set(os.listdir(out)) == {
+        "hits.tsv",
+        "run.json",
+        "run.log",
+        "summary.tsv",
+        "tallies.arrow",
+        "variants",
+    }
     assert pq.read_table(out / "variants").schema == SCHEMAS["variants"]
     summary = read_summary(out)
     assert len(summary) == 20 and set(summary[summary.recommended].approach) == {"RN-Resid-Adj"}
