@@ -24,4 +24,12 @@ APPROACHES = {
         Approach("RN-Aligned-Adj", "aligned rank", adjusted=True),
     )
 }
-PAPER_APPROACHES = tuple(APPROACHES)[:5]
+RECOMMENDED = "RN-Aligned-Adj"
+
+
+def approach_name(value: object) -> str:
+    """The approach that a user means, in any case, or by the word `recommended`."""
+    names = {name.lower(): name for name in APPROACHES} | {"recommended": RECOMMENDED}
+    if (name := names.get(str(value).lower())) is None:
+        raise ValueError(f"one of {', '.join(APPROACHES)} and recommended")
+    return name

@@ -32,19 +32,11 @@ def describe_residuals(stages: TwoStages) -> dict[str, Any]:
     """The histograms have equal bins from -`bin_limit` to `bin_limit` SDs, and the outer two are open."""
     return {
         "bin_limit": _BIN_LIMIT,
-        "largest_tie_share": stages.ties.largest_share,
-        "distinct_values": len(stages.ties.values),
-        "heavy_ties": stages.ties.heavy,
+        "largest_tie_share": stages.alignment.ties.largest_share,
+        "distinct_values": len(stages.alignment.ties.values),
         "raw": _distribution(stages.residuals),
         "ranked": _distribution(stages.outcome("ranked residual")),
     }
-
-
-def describe_spreads(stages: TwoStages) -> list[dict[str, Any]]:
-    return [
-        {"factor": item.factor.name, "level": item.level, "variance_ratio": item.variance_ratio, "z": item.z}
-        for item in stages.spreads
-    ]
 
 
 def _fixed_effects(design: Design, fit: Fit) -> list[dict[str, Any]]:
@@ -83,10 +75,10 @@ def _beta_unit(approach: str, stages: TwoStages) -> str:
 def _describe_alignment(approach: str, stages: TwoStages) -> dict[str, Any]:
     if APPROACHES[approach].outcome != "aligned rank":
         return {}
+    units = stages.alignment.trait_units
     return {
         "ranked_first": stages.alignment.ranked_first,
-        "curved": stages.alignment.curved,
-        "ranked_within": stages.strata.factors,
+        "trait_units_per_beta": units and units / stages.aligned_sd,
     }
 
 

@@ -1,20 +1,19 @@
 """A cohort to the null models of each trait."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gwas2stage.approaches import APPROACHES, PAPER_APPROACHES
-from gwas2stage.arrays import Floats, Ints
+from gwas2stage.approaches import APPROACHES, RECOMMENDED
+from gwas2stage.arrays import Ints
 from gwas2stage.errors import InputError
-from gwas2stage.models.describe import describe_fits, describe_residuals, describe_spreads
+from gwas2stage.models.aligned.ties import personal_draws
+from gwas2stage.models.describe import describe_fits, describe_residuals
 from gwas2stage.models.design import COLLINEAR_LENGTH, Covariates, Design, build_design
-from gwas2stage.models.recommend import Recommendation, recommend
 from gwas2stage.models.regression import Fit, LeastSquares, Regression
-from gwas2stage.models.stages import People, Ranking, TwoStages
-from gwas2stage.models.ties import personal_draws
+from gwas2stage.models.stages import Ranking, TwoStages
+from gwas2stage.models.trust import doubt
 from gwas2stage.options.study import ApproachOptions
 from gwas2stage.samples.cohort import Cohort, Factor
 
@@ -28,7 +27,6 @@ class NullModel:
     trait: str
     design: Design
     fits: dict[str, Fit]  # By approach, in the order of the results.
-    recommendation: Recommendation
     record: dict[str, Any]  # For run.json. Nothing per person.
 
 
@@ -71,36 +69,13 @@ def _ranking(cohort: Cohort, rows: Ints, options: ApproachOptions) -> Ranking:
     return Ranking(options.rank_offset, groups.codes, rescale)
 
 
-def _two_valued(name: str, column: Floats, rows: Ints) -> Factor | None:
-    """A numeric covariate such as sex, as the two groups that it stands for."""
-    if len(np.unique(column[rows[:50]])) > 2:
-        return None
-    values = column[rows]
-    low, high = values.min(), values.max()
-    if low == high or ((values > low) & (values < high)).any():
-        return None
-    return Factor(name, (f"{low:g}", f"{high:g}"), (values == high).astype(np.intp))
-
-
-def _people(cohort: Cohort, rows: Ints) -> People:
-    allowed_for = [factor.take(rows) for factor in (cohort.variance_group, cohort.rank_within) if factor]
-    factors = [factor.take(rows) for factor in cohort.categorical]
-    factors += filter(None, (_two_valued(name, column, rows) for name, column in cohort.numeric.items()))
-    return People(
-        lambda: personal_draws(cohort.ids.take(rows)),
-        [factor for factor in factors if all(factor.name != other.name for other in allowed_for)],
-        [factor.codes for factor in allowed_for],
-    )
-
-
 def fit_null_model(
     cohort: Cohort,
     covariates: Covariates,
     trait: str,
     options: ApproachOptions,
-    approaches: Sequence[str] = (),
 ) -> NullModel:
-    """`approaches` overrides the options, so that chromosome X gets those of the autosomes."""
+    """Fit both stages of each approach on the samples that have the trait."""
     rows = np.flatnonzero(~np.isnan(cohort.traits[trait]))
     values = cohort.traits[trait][rows]
     candidates = _candidate_columns(cohort, covariates, rows)
@@ -108,24 +83,26 @@ def fit_null_model(
     if design is None or len(rows) - design.rank < MIN_RESIDUAL_DF:
         raise InputError(f"{len(rows)} samples are too few for {len(candidates)} covariate columns")
     stages = TwoStages(
-        values, _regression(cohort, design), _people(cohort, rows), _ranking(cohort, rows, options)
+        values,
+        _regression(cohort, design),
+        covariates.matrix[rows] if len(rows) < len(covariates.matrix) else covariates.matrix,
+        lambda: personal_draws(cohort.ids.take(rows)),
+        _ranking(cohort, rows, options),
     )
     unexplained = LeastSquares(stages.regression.basis).fit(values, adjusted=True).projected
     if unexplained.std() <= 10 * COLLINEAR_LENGTH * values.std():
         raise InputError("the covariates explain it wholly: leave it, or its copy among them, out")
 
-    recommendation = recommend(stages)
-    names = approaches or options.approach or (*PAPER_APPROACHES, recommendation.approach)
+    names, variance_groups = options.approach or APPROACHES, _on(cohort.variance_group, rows)
     fits = {name: stages.fit(approach) for name, approach in APPROACHES.items() if name in names}
     record = {
         "n": len(rows),
         "covariates": design.names,
         "dropped_covariates": [covariates.names[c] for c in candidates if c not in design.columns]
         + [factor.name for factor in cohort.categorical if np.ptp(factor.codes[rows]) == 0],
-        "recommended": recommendation.approach,
-        "reason": recommendation.reason,
-        "unequal_variances": describe_spreads(stages),
+        "recommended": RECOMMENDED,
+        "reason": doubt(stages, covariates.names, variance_groups and variance_groups.codes),
         "residuals": describe_residuals(stages),
         **describe_fits(design, stages, fits),
     }
-    return NullModel(trait, design, fits, recommendation, record)
+    return NullModel(trait, design, fits, record)

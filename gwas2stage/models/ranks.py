@@ -52,18 +52,8 @@ def group_members(groups: Ints) -> list[Ints]:
     return np.split(np.argsort(narrow, kind="stable"), np.cumsum(sizes)[:-1])
 
 
-def centred_within(values: Floats, groups: Ints) -> Floats:
-    return values - (np.bincount(groups, values) / np.bincount(groups))[groups]
-
-
 def fenced(values: Floats) -> Floats:
     """With wild values, such as a typing slip, pulled in to about 14 SDs of the others."""
     tenth = len(values) // 10
     low, high = np.sort(values)[[tenth, -1 - tenth]]
     return np.clip(values, low - 5 * (high - low), high + 5 * (high - low)) if high > low else values
-
-
-def group_scales(values: Floats, groups: Ints) -> Floats:
-    """The SD of each sample's group. One sample's worth of the pooled variance keeps it above zero."""
-    squares = centred_within(fenced(values), groups) ** 2
-    return np.sqrt((np.bincount(groups, squares) + (squares.mean() or 1)) / np.bincount(groups))[groups]

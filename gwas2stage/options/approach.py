@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gwas2stage.approaches import APPROACHES
+from gwas2stage.approaches import APPROACHES, approach_name
 from gwas2stage.options.declare import Options, choice, many, number, option
 
 
@@ -10,7 +10,7 @@ from gwas2stage.options.declare import Options, choice, many, number, option
 class ApproachOptions(Options):
     title = "Approach"
     approach: tuple[str, ...] = many(
-        "NAMES", f"Any of {', '.join(APPROACHES)}. Default: the first five.", choice(*APPROACHES)
+        "NAMES", f"recommended, or any of {', '.join(APPROACHES)}. Default: all six.", approach_name
     )
     rank_offset: float = option("C", "The c of (rank - c) / (n - 2c + 1).", number(0, 0.5), 0.5)
     rank_within: str | None = option("COLUMN", "Rank within each level of this column.")
