@@ -5,18 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gwas2stage.approaches import APPROACHES
-from gwas2stage.options.declare import Options, choice, many, number, option, path, required
+from gwas2stage.approaches import APPROACHES, approach_name
+from gwas2stage.options.declare import Options, many, number, option, path, required
 
 PAPER_ERRORS = ("normal", "outlier", "non-normal")
+ERRORS = (
+    *PAPER_ERRORS,
+    *("unequal-variances", "skewed", "heavy-tailed", "log-normal", "spread-follows-pc", "spread-at-one-site"),
+    *("skew-follows-pc", "curved-mean", "counts", "detection-limit", "two-part", "five-point"),
+)
 NULL_REPLICATES, POWER_REPLICATES = 10**7, 10**4
 
 
 def _errors(value: Any) -> str:
     name = str(value).lower()
-    if name in (*PAPER_ERRORS, "unequal-variances") or re.fullmatch(r"zeros-([1-9]|[1-8]\d|90)", name):
+    if name in ERRORS or re.fullmatch(r"zeros-([1-9]|[1-8]\d|90)", name):
         return name
-    raise ValueError(f"{', '.join(PAPER_ERRORS)}, unequal-variances, or zeros-1 to zeros-90")
+    raise ValueError(f"{', '.join(ERRORS)}, or zeros-1 to zeros-90")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +29,7 @@ class GridOptions(Options):
     title = "Grid"
     errors: tuple[str, ...] = many(
         "LIST",
-        "Error models: the paper's three, unequal-variances, or zeros-P for a trait with P% zeros.",
+        f"Trait families: {', '.join(ERRORS)}, or zeros-P for P% zeros.",
         _errors,
         PAPER_ERRORS,
     )
@@ -39,7 +44,7 @@ class GridOptions(Options):
         "LIST", "Effects of the variant: 0 gives the Type I error.", number(-100, 100), (0, 0.1, 0.15, 0.2)
     )
     covariate_effect: float | None = option(
-        "B", "The covariate's effect on the trait. Default: 1, and 0 for zeros-P.", number(-100, 100)
+        "B", "The covariate's effect on the trait. Default: the family's own.", number(-100, 100)
     )
 
 
@@ -56,5 +61,5 @@ class SimulationOptions(Options):
     alpha: float = option("P", "Significance level.", number(1e-12, 0.5), 1e-4)
     seed: int = option("N", "The same seed gives the same table.", number(0, 2**53, whole=True), 1)
     approach: tuple[str, ...] = many(
-        "NAMES", f"Any of {', '.join(APPROACHES)}. Default: all.", choice(*APPROACHES)
+        "NAMES", f"recommended, or any of {', '.join(APPROACHES)}. Default: all.", approach_name
     )

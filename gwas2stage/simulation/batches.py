@@ -1,18 +1,18 @@
 """One batch: a fresh covariate, traits and genotypes, tested as a scan would test them."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Bools, Floats
-from gwas2stage.models.recommend import recommend
-from gwas2stage.models.stages import TwoStages
+from gwas2stage.genotypes.source import PackedBlock
+from gwas2stage.kernels import packed
+from gwas2stage.kernels.projection import COLLINEAR_SHARE
+from gwas2stage.kernels.scores import Scorer
+from gwas2stage.models.null import NullModel
 from gwas2stage.simulation.draws import Sample, TraitModel, VariantModel, stream
 from gwas2stage.simulation.tally import Tally
 from gwas2stage.stats.single import estimate
@@ -20,8 +20,7 @@ from gwas2stage.stats.single import estimate
 _FEWEST_BATCHES = 20
 _VARIANTS_PER_TRAIT = 10  # A trait costs about as much to fit as ten variants do to draw in every cell.
 _MOST_TRAITS, _MOST_POWER_TESTS = 100, 50
-_MOST_TRAIT_VALUES, _MOST_GENOTYPES = 2_000_000, 5_000_000  # Held at once by a thread.
-_COLLINEAR = 1e-4  # The share of g'g below which float32 cannot tell g'Pg from zero.
+_MOST_TRAIT_VALUES, _MOST_GENOTYPES = 1_000_000, 10_000_000  # Held at once by a thread.
 
 
 class Cell(NamedTuple):
@@ -36,65 +35,44 @@ class Findings:
     """Of one cell."""
 
     tallies: dict[tuple[str, str], Tally] = field(default_factory=dict)  # By approach and test.
-    recommended: Counter[str] = field(default_factory=Counter)  # Traits, by approach.
     replicates: int = 0
 
     def add_batch(self, batch: "Findings") -> None:
         for key, tally in batch.tallies.items():
             self.tallies.setdefault(key, Tally(tally.alpha, tally.df)).add_batch(tally)
-        self.recommended += batch.recommended
         self.replicates += batch.replicates
 
 
 class _Traits:
-    """The null fits of some traits on one sample."""
+    """The null models of some traits on one sample, ready for a scan's own kernel."""
 
-    def __init__(
-        self, sample: Sample, drawn: Iterator[TwoStages], count: int, approaches: Sequence[str]
-    ) -> None:
-        basis = sample.regression.basis
-        self.kinds = list(dict.fromkeys(APPROACHES[name].outcome for name in approaches))
-        self.design = np.column_stack([np.ones(len(basis)), basis]).astype(np.float32)
-        self.recommended: Counter[str] = Counter()
-        outcomes = np.empty((len(self.kinds), count, len(basis)), np.float32)
-        coefficients: dict[str, list[Floats]] = {name: [] for name in approaches}
-        self.squares = {name: np.empty(count) for name in approaches}
-        for index, stages in enumerate(drawn):
-            outcomes[:, index] = [stages.outcome(kind) for kind in self.kinds]
-            self.recommended[recommend(stages).approach] += 1
-            for name in approaches:
-                fit = stages.fit(APPROACHES[name])
-                coefficients[name].append(fit.coefficients)
-                self.squares[name][index] = fit.outcome_squares
-        self.coefficients = {name: np.transpose(rows) for name, rows in coefficients.items()}
-        self.outcomes = np.ascontiguousarray(outcomes.transpose(2, 0, 1))  # (samples, kinds, traits)
+    def __init__(self, models: Sequence[NullModel]) -> None:
+        self._models, self._scorer = models, Scorer(packed, len(models[0].design.rows), models)
 
-    def test(self, genotypes: Any, pairs: Bools, findings: Findings, alpha: float) -> None:
-        """Add the tests of the (variants, traits) `pairs`. The products are float32, and the rest float64."""
-        samples = len(self.design)
-        on_design = (genotypes @ self.design).astype(float)
-        squares = genotypes.power(2).sum(1) if sparse.issparse(genotypes) else np.vecdot(genotypes, genotypes)
-        centred = squares - on_design[:, 0] ** 2 / samples
-        variances = {False: centred, True: centred - (on_design[:, 1:] ** 2).sum(axis=1)}
-        products = (genotypes @ self.outcomes.reshape(samples, -1)).reshape(len(squares), len(self.kinds), -1)
-        testable = variances[True] > _COLLINEAR * squares
-        chosen = pairs & testable[:, None]
+    def test(self, genotypes: PackedBlock, pairs: Bools, findings: Findings, alpha: float) -> None:
+        """Add the tests of the (variants, traits) `pairs`."""
+        found = self._scorer(genotypes)
+        testable = (found[0].squares > 0) & (found[0].unexplained > COLLINEAR_SHARE * found[0].squares)
+        chosen = pairs.T & testable
         findings.replicates += int(pairs.sum())
-        for name, coefficients in self.coefficients.items():
-            approach, columns = APPROACHES[name], len(coefficients)
-            scores = products[:, self.kinds.index(approach.outcome)] - on_design[:, :columns] @ coefficients
-            variance = np.where(testable, variances[approach.adjusted], np.nan)[:, None]
-            found = estimate(scores, variance, self.squares[name], samples - columns)
-            tests = [("wald", found.wald_t, samples - columns - 1), ("score", found.score_z, None)]
+        for row, (name, fit) in enumerate(self._models[0].fits.items()):
+            squares = np.array([model.fits[name].outcome_squares for model in self._models])
+            estimates = estimate(
+                np.array([trait.scores[row] for trait in found])[chosen],
+                np.array([trait.variances[row] for trait in found])[chosen],
+                np.repeat(squares, chosen.sum(axis=1)),
+                fit.residual_df,
+            )
+            tests = [("wald", estimates.wald_t, fit.residual_df - 1), ("score", estimates.score_z, None)]
             for test, statistics, df in tests:
-                findings.tallies.setdefault((name, test), Tally(alpha, df)).add(statistics[chosen])
+                findings.tallies.setdefault((name, test), Tally(alpha, df)).add(statistics)
 
 
 @dataclass(frozen=True)
 class Batch:
     seed: int
     alpha: float
-    approaches: Sequence[str]
+    approaches: tuple[str, ...]
     n: int
     traits: Sequence[TraitModel]
     variants: Sequence[VariantModel]
@@ -107,7 +85,7 @@ class Batch:
 
     def run(self) -> dict[Cell, Findings]:
         covariate = self._stream("covariate").standard_normal(self.n)
-        samples = [Sample(model, covariate) for model in self.traits]
+        samples = [Sample(model, covariate, self.approaches) for model in self.traits]
         return dict((self._power if self.beta else self._null)(covariate, samples))
 
     def _null(self, covariate: Floats, samples: Sequence[Sample]) -> Iterator[tuple[Cell, Findings]]:
@@ -116,10 +94,10 @@ class Batch:
         fitted = []
         for sample in samples:
             rng = self._stream(sample.model.errors)
-            fitted.append(_Traits(sample, (sample.draw(rng) for _ in range(count)), count, self.approaches))
+            fitted.append(_Traits([sample.draw(rng) for _ in range(count)]))
         for variant in self.variants:
             rng = self._stream(variant.gamma0, variant.gamma_x)
-            cells = [Findings(recommended=traits.recommended) for traits in fitted]
+            cells = [Findings() for _ in fitted]
             step = count * (_MOST_GENOTYPES // self.n)
             for done in range(0, self.tests, step):
                 tests = min(step, self.tests - done)
@@ -134,12 +112,10 @@ class Batch:
         """Each variant has a trait of its own, with both stages fitted to it."""
         for variant in self.variants:
             genotypes = variant.draw(covariate, self.tests, self._stream(variant.gamma0, variant.gamma_x))
-            genotypes = genotypes.toarray() if sparse.issparse(genotypes) else genotypes
             for sample in samples:
                 rng = self._stream(variant.gamma0, variant.gamma_x, sample.model.errors)
-                drawn = (sample.draw(rng, self.beta * row.astype(float)) for row in genotypes)
-                traits = _Traits(sample, drawn, self.tests, self.approaches)
-                findings = Findings(recommended=traits.recommended)
+                traits = _Traits([sample.draw(rng, self.beta * row) for row in genotypes.unpacked().values])
+                findings = Findings()
                 traits.test(genotypes, np.eye(self.tests, dtype=bool), findings, self.alpha)
                 yield Cell(sample.model, self.n, variant, self.beta), findings
 

@@ -1,23 +1,23 @@
-"""The model of Sofer et al. (2019), and two kinds of trait that it leaves out."""
+"""Simulated variants, and the null models of simulated traits."""
 
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
+from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Floats
-from gwas2stage.models.design import build_design, encode
+from gwas2stage.genotypes.coding import bed_rows
+from gwas2stage.genotypes.source import PackedBlock
+from gwas2stage.models.design import Design, build_design, encode
+from gwas2stage.models.null import NullModel
 from gwas2stage.models.regression import LeastSquares
-from gwas2stage.models.stages import People, TwoStages
-from gwas2stage.samples.cohort import Factor
+from gwas2stage.models.stages import TwoStages
+from gwas2stage.simulation.traits import at_site, family
 
-_OUTLIER_SHARE, _OUTLIER_SD = 0.01, 3.0
-_GROUP_SHARE, _GROUP_SD = 0.1, 1.5
-_SPARSE_BELOW = 0.06  # The allele frequency at which the sparse and dense products cost about the same.
+_RARE = 0.06  # Below this frequency it is quicker to draw the carriers than everyone.
 
 
 def stream(*key: str | float) -> np.random.Generator:
@@ -28,35 +28,31 @@ def stream(*key: str | float) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class VariantModel:
+    """Binomial(2, p) genotypes, with logit p = gamma0 + gamma_x x."""
+
     gamma0: float
     gamma_x: float
 
-    def draw(self, covariate: Floats, count: int, rng: np.random.Generator) -> Any:
-        """(count, samples) Binomial(2, p) genotypes in float32: a `csc_array` if rare, or else dense."""
+    def draw(self, covariate: Floats, count: int, rng: np.random.Generator) -> PackedBlock:
         log_odds, samples = self.gamma0 + self.gamma_x * covariate, len(covariate)
-        frequency = expit(log_odds)
-        if frequency.mean() >= _SPARSE_BELOW:
+        frequency, calls = expit(log_odds), np.zeros((count, -(-samples // 4) * 4), np.int8)
+        if frequency.mean() >= _RARE:
             draws = rng.random((count, samples), np.float32)
             one, two = (frequency * (2 - frequency)).astype(np.float32), (frequency**2).astype(np.float32)
-            return np.add(draws < one, draws < two, out=draws, dtype=np.float32)
-        # Poisson hits at rate -log(1 - p) land on a chromosome at least once with probability p.
-        hits = rng.poisson(2 * count * np.logaddexp(0, log_odds))
-        chromosomes = np.repeat(np.arange(samples) * 2 * count, hits) + rng.integers(
-            2 * count, size=hits.sum()
-        )
-        chromosomes.sort()
-        carrier, variant = np.divmod(chromosomes[np.diff(chromosomes, prepend=-1) > 0] // 2, count)
-        return sparse.csc_array((np.ones(len(carrier), np.float32), (variant, carrier)), (count, samples))
+            np.add(draws < one, draws < two, out=calls[:, :samples], dtype=np.int8)
+        else:
+            for _ in range(2):  # Poisson hits at rate -log(1 - p) mark a chromosome with probability p.
+                carriers = np.repeat(np.arange(samples), rng.poisson(count * np.logaddexp(0, log_odds)))
+                calls[rng.integers(count, size=len(carriers)), carriers] += 1  # Repeated hits count once.
+        return PackedBlock(bed_rows(calls), samples)
 
 
 @dataclass(frozen=True)
 class TraitModel:
+    """A family of traits, and the covariate's effect on them."""
+
     errors: str
     covariate_effect: float
-
-    @property
-    def zeros(self) -> float:
-        return int(self.errors.removeprefix("zeros-")) / 100 if self.errors.startswith("zeros-") else 0.0
 
 
 @dataclass(frozen=True)
@@ -65,38 +61,26 @@ class Sample:
 
     model: TraitModel
     covariate: Floats
+    approaches: tuple[str, ...]
 
     @cached_property
-    def _factors(self) -> list[Factor]:
-        """The noisy group is the top tenth of the covariate, where confounded variants are enriched."""
-        if self.model.errors != "unequal-variances":
-            return []
-        noisy = self.covariate > np.quantile(self.covariate, 1 - _GROUP_SHARE)
-        return [Factor("group", ("quiet", "noisy"), noisy.astype(np.intp))]
+    def _design(self) -> Design:
+        rows, columns = np.arange(len(self.covariate)), {"x": self.covariate}
+        if family(self.model.errors).has_site:
+            columns["site"] = at_site(self.covariate).astype(float)
+        return build_design(encode(rows, columns, ()), rows, range(len(columns)))
 
     @cached_property
-    def regression(self) -> LeastSquares:
-        rows = np.arange(len(self.covariate))
-        covariates = encode(rows, {"x": self.covariate}, self._factors)
-        return LeastSquares(build_design(covariates, rows, range(len(covariates.names))).basis())
+    def _regression(self) -> LeastSquares:
+        return LeastSquares(self._design.basis())
 
-    def _errors(self, rng: np.random.Generator) -> Floats:
-        samples = len(self.covariate)
-        if self.model.errors == "non-normal":
-            return 2 * rng.standard_exponential(samples)  # Chi-squared with 2 degrees of freedom.
-        errors = rng.standard_normal(samples)
-        if self.model.errors == "outlier":
-            errors[rng.random(samples) < _OUTLIER_SHARE] *= _OUTLIER_SD
-        for factor in self._factors:
-            errors[factor.codes == 1] *= _GROUP_SD
-        return errors
-
-    def draw(self, rng: np.random.Generator, genetic: Floats | float = 0.0) -> TwoStages:
-        effect = self.model.covariate_effect
-        trait = effect * self.covariate + genetic + self._errors(rng)
-        if self.model.zeros:
-            trait = np.maximum(trait - np.quantile(trait, self.model.zeros), 0)
+    def draw(self, rng: np.random.Generator, genetic: Floats | float = 0.0) -> NullModel:
+        """Draw a trait, and fit both stages of each approach to it."""
+        mean = self.model.covariate_effect * self.covariate + genetic
+        trait = family(self.model.errors).draw(mean, self.covariate, rng)
         # Seeded now, so that the next trait is the same whether or not ties are broken.
-        seed = rng.integers(2**63)
-        people = People(lambda: np.random.default_rng(seed).random(len(trait)), self._factors)
-        return TwoStages(trait, self.regression, people)
+        ties = np.random.default_rng(rng.integers(2**63))
+        matrix = self._design.covariates.matrix
+        stages = TwoStages(trait, self._regression, matrix, lambda: ties.random(len(trait)))
+        fits = {name: stages.fit(APPROACHES[name]) for name in self.approaches}
+        return NullModel("", self._design, fits, {})

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gwas2stage.approaches import RECOMMENDED
 from gwas2stage.simulation.batches import Cell, Findings
 
 Row = dict[str, Any]
@@ -28,7 +29,7 @@ def rate_rows(cell: Cell, findings: Mapping[Cell, Findings], seed: int) -> Itera
             "calibrated_power": math.nan if threshold is None else tally.rate(threshold),
             "calibrated_alpha": math.nan if threshold is None else tally.p_value_at(threshold),
             "lambda_gc": math.nan if cell.beta else tally.lambda_gc(),
-            "recommended_share": found.recommended[approach] / found.recommended.total(),
+            "recommended_share": float(approach == RECOMMENDED),
             "tested": tally.tested,
             "covariate_effect": cell.trait.covariate_effect,
             "alpha": tally.alpha,

@@ -24,6 +24,7 @@ from gwas2stage.simulation.batches import Batch, Cell, Findings, batch_sizes
 from gwas2stage.simulation.draws import TraitModel, VariantModel
 from gwas2stage.simulation.figures import FIGURES
 from gwas2stage.simulation.rates import Row, rate_rows
+from gwas2stage.simulation.traits import family
 
 MAX_CELLS = 2_000
 _CALIBRATING_REJECTIONS = 100  # Expected under the null, for a threshold good to about a tenth of alpha.
@@ -40,7 +41,7 @@ def _replicates(grid: GridOptions, options: SimulationOptions) -> dict[float, in
 
 
 def _trait_model(errors: str, effect: float | None) -> TraitModel:
-    return TraitModel(errors, (0.0 if errors.startswith("zeros-") else 1.0) if effect is None else effect)
+    return TraitModel(errors, family(errors).covariate_effect if effect is None else effect)
 
 
 def _in_order(batches: Iterable[Batch], threads: int) -> Iterator[tuple[Batch, dict[Cell, Findings]]]:
@@ -65,7 +66,7 @@ def _cost(tests: int, samples: int, beta: float) -> int:
 def _run(grid: GridOptions, options: SimulationOptions, common: CommonOptions) -> list[Row]:
     traits = [_trait_model(errors, grid.covariate_effect) for errors in grid.errors]
     variants = [VariantModel(*pair) for pair in product(grid.gamma0, grid.gamma_x)]
-    approaches = [name for name in APPROACHES if name in (options.approach or APPROACHES)]
+    approaches = tuple(name for name in APPROACHES if name in (options.approach or APPROACHES))
     replicates, cells = _replicates(grid, options), len(traits) * len(variants) * len(grid.n)
     for beta, count in replicates.items():
         purpose = "" if beta in grid.beta else ", to calibrate power"

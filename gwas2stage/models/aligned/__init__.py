@@ -93,9 +93,8 @@ def align(
     if (sure := directions.bent & (np.abs(directions.z(fit.scores)[0]) > _SURE_BEND)).any():
         curves = directions.transform[:, sure].T @ directions.functions
         fit = rank_regression(scale.values, np.vstack([basis.T, curves]).T)
-    start = (
-        fit.scores if groups is None and offset == 0.5 else rank_normalise(fit.residuals, offset, 0, groups)
-    )
+    plain = groups is None and offset == 0.5
+    start = fit.scores if plain else rank_normalise(fit.residuals, offset, groups=groups)
     scores = np.empty(len(trait))
     scores[order] = directions.independent(start, offset, groups)
     return Alignment(scores, ties, ranked_first, _trait_units(trait, fit, ranked_first), directions, order)

@@ -84,7 +84,7 @@ def _add_sums(scores: Floats, variances: Floats, functions: Floats, work: Floats
 
 @kernel(fastmath=True)
 def _correct(scores: Floats, slopes: Floats, functions: Floats, excess: Floats, out: Floats) -> None:
-    """Move each score so that its moments lose their excess, which is (moments, k) `slopes` times `functions`.
+    """Move each score so that its moments lose their excess: (moments, k) `slopes` times `functions`.
 
     By Stein's lemma, subtracting d times the polynomial of degree j - 1 lowers the mean of the one of degree
     j by d j!. Each move is bounded, and beyond 3 the polynomials go on as lines, so that it keeps the order
@@ -146,7 +146,7 @@ class Directions:
         )
 
     def sums(self, scores: Floats) -> Floats:
-        """(moments, directions): with independent scores, each is normal with its direction's length as SD."""
+        """(moments, directions): for independent scores, normal with each direction's length as SD."""
         sums = np.zeros((_MOMENTS, len(self.functions)))
         _add_sums(scores, self.variances, self.functions, np.empty((_MOMENTS, _STRIP)), sums)
         return sums @ self.transform
