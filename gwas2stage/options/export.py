@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gwas2stage.approaches import APPROACHES
+from gwas2stage.approaches import approach_name
 from gwas2stage.errors import UsageError
 from gwas2stage.options.declare import Options, choice, flag, many, number, option, path, required, verbatim
 
@@ -39,7 +39,7 @@ class ExportOptions(Options):
     )
     out: Path = required("FILE", "Gzipped if it ends in .gz.", path)
     trait: str | None = option("NAME", "Needed if the run has several.")
-    approach: str | None = option("NAME", "Default: the trait's recommended one.", choice(*APPROACHES))
+    approach: str | None = option("NAME", "Default: the trait's recommended one.", approach_name)
     mac: float = shared_mac()
     genome_build: str | None = option("BUILD", "GRCh38, GRCh37 or NCBI36. Needed for ssf.", _genome_build)
     ancestry: tuple[str, ...] = many("TEXT", "For ssf: a GWAS Catalog ancestry category.", verbatim)

@@ -35,7 +35,7 @@ def marks(approach: str, size: float) -> dict[str, Any]:
     return {"color": APPROACH_COLOURS[approach], "marker": marker, "markersize": size, "mew": 0, "ls": ""}
 
 
-def legend(figure: Figure, approaches: Iterable[str], recommended: str) -> None:
+def legend(figure: Figure, approaches: Iterable[str], recommended: str | None) -> None:
     handles = [
         Line2D([], [], label=name + " (recommended)" * (name == recommended), **marks(name, 6.5))
         for name in approaches

@@ -13,12 +13,6 @@ _WIDE_CHANCE = 1.1  # Of lambda_gc.
 _DIRECTIONS = {1: "inflated", -1: "deflated"}
 
 
-def recommendation(model: dict[str, Any]) -> str:
-    name, reason = model["recommended"], model["reason"]
-    advice = f"Use {name}." if name in model["approaches"] else f"{name} is recommended, but was not run."
-    return advice + (f" The usual choice, RN-Resid-Adj, is unsafe here ({reason})." if reason else "")
-
-
 def residual_shape(model: dict[str, Any]) -> str:
     residuals = model["residuals"]
     skew, kurtosis = residuals["raw"]["skewness"], residuals["raw"]["excess_kurtosis"]
@@ -40,6 +34,16 @@ def _place(label: str) -> str:
     return "" if label == ALL else f" for {label[0].lower() + label[1:] if label[1].islower() else label}"
 
 
+def _shared_inflation(model: dict[str, Any]) -> str:
+    if model["recommended"] is None:
+        return "The genotypes show that relatedness or structure is a cause."
+    if model.get("structure", {}).get("inflation") is None:
+        return "Inflation under every approach may be polygenic signal, or confounding."
+    return (
+        "The genotypes show no relatedness or structure that would explain it, so it may be polygenic signal."
+    )
+
+
 def _medians(digest: Digest) -> Iterator[str]:
     departures: dict[int, list[str]] = {verdict: [] for verdict in _DIRECTIONS}
     for name in digest.approaches:
@@ -53,7 +57,7 @@ def _medians(digest: Digest) -> Iterator[str]:
         if named:
             yield f"{listed(named)} {'is' if len(named) == 1 else 'are'} {_DIRECTIONS[verdict]}."
     if len(departures[1]) == len(digest.approaches):
-        yield "Inflation under every approach may be polygenic signal, or confounding."
+        yield _shared_inflation(digest.model)
     if not any(departures.values()):
         values = sorted(item.lambda_gc for item in digest.overall.values() if item.lambda_gc is not None)
         span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (values[0], values[-1])))

@@ -16,13 +16,15 @@ from gwas2stage.reporting import association_figures, calibration_figures, recor
 from gwas2stage.reporting.axes import WIDTH, Drawing, render
 from gwas2stage.reporting.digest import Digest, digest
 from gwas2stage.reporting.families import families_of
-from gwas2stage.reporting.findings import findings, recommendation, residual_shape
+from gwas2stage.reporting.findings import findings, residual_shape
 from gwas2stage.reporting.markup import Html, counted, join, note, tag
 from gwas2stage.reporting.result_tables import Overview, calibration_table, leads_table
 from gwas2stage.results.finished import Results, read_record
 from gwas2stage.results.report_files import FIGURES, REPORT, check_replaceable, signature, write_report
 from gwas2stage.results.schema import VARIANTS
 from gwas2stage.results.streaming import check_trait
+from gwas2stage.results.verdict import advice, on_paper_approach
+from gwas2stage.samples.tables import listing
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _LONGEST_SLUG, _LONGEST_TITLE = 40, 45
@@ -82,7 +84,10 @@ class _TraitSection:
 
     def html(self) -> Html:
         model = self._record["null_models"][self._trait]
-        sentences = [tag("p", tag("b", recommendation(model))), tag("p", residual_shape(model))]
+        sentences = [
+            tag("p", tag("b", advice(model)), " ", on_paper_approach(model)),
+            tag("p", residual_shape(model)),
+        ]
         for test in self.digests:
             lead_in = [tag("b", f"{test.family.test}. ")] if len(self.digests) > 1 else []
             first, *rest = findings(test)
@@ -117,6 +122,9 @@ def _header(record: dict[str, Any], traits: list[str], tested: int) -> tuple[str
         parts.append(
             tag("p", f"The traits were permuted (seed {seed}), so no association is real.", class_="alert")
         )
+    if inflated := [trait for trait in traits if record["null_models"][trait]["recommended"] is None]:
+        names = f"For {listing(inflated)}. " * (len(traits) > 1)
+        parts.append(tag("p", names, advice(record["null_models"][inflated[0]]), class_="alert"))
     return title, tag("header", *parts)
 
 

@@ -95,7 +95,7 @@ def approaches(record: dict[str, Any], traits: list[str]) -> Html:
         ),
         table(["Approach", "Outcome", "Beside the genotype"], rows, 3),
         note(
-            "The recommendation comes from the null model alone, and never from the hits."
+            "The recommendation is the same for every trait, and never comes from the hits."
             " See Sofer and others (2019) and Demissie and Cupples (2011), both in Genetic Epidemiology."
         ),
     )

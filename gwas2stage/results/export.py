@@ -23,6 +23,7 @@ from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import HITS, LOG, RECORD, SCHEMAS, SUMMARY, VARIANTS
 from gwas2stage.results.streaming import check_trait, list_traits, shareable, stream
 from gwas2stage.results.text import write_header, write_rows
+from gwas2stage.results.verdict import advice
 
 _GZIP_LEVEL = 1  # Digits barely shrink further, at several times the cost.
 
@@ -37,6 +38,8 @@ def _choose(results: Results, options: ExportOptions) -> tuple[str, str]:
     approach = options.approach or models[trait]["recommended"]
     if approach in approaches:
         return trait, approach
+    if approach is None:
+        raise InputError(f"{trait!r}: {advice(models[trait])} To export it all the same, give --approach")
     cause = f"{approach}{'' if options.approach else ', the recommended approach,'} was not run for {trait!r}"
     raise InputError(f"{cause}: choose --approach from {', '.join(approaches)}")
 

@@ -91,6 +91,6 @@ class Results:
         for column in table:
             if column in words:  # NA is a name like any other.
                 table[column] = table[column].str.replace(r"^'(?=[=+@-].)", "", regex=True)
-            elif column != "test":
+            elif column not in ("test", "verdict"):
                 table[column] = pd.to_numeric(table[column].replace("NA", None))
         return table

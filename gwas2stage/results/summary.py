@@ -11,6 +11,7 @@ from gwas2stage.arrays import texts, to_arrow
 from gwas2stage.results.schema import SETS
 from gwas2stage.results.tally import Tally, groups_of
 from gwas2stage.results.text import write_header, write_rows
+from gwas2stage.results.verdict import verdict
 
 _LEADING = ("trait", "approach", "test", "n_tested", "lambda_gc", "recommended", "n")
 
@@ -25,7 +26,9 @@ def summarise(record: dict[str, Any], tallies: Sequence[Tally]) -> list[dict[str
             "n": model["n"],
             "recommended": approach == model["recommended"],
         }
-        rows += [dict.fromkeys(_LEADING) | known | row for row in tally.summary()]
+        rows += [
+            dict.fromkeys(_LEADING) | known | row | {"verdict": verdict(model)} for row in tally.summary()
+        ]
     return rows
 
 
@@ -50,7 +53,7 @@ def write_hits(path: Path, tallies: Sequence[Tally]) -> None:
 
 
 def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:
-    """A scan's Wald tests or all the set tests, and why a trait's recommendation is not the usual one."""
+    """A scan's Wald tests or all the set tests, and the verdict on each trait."""
     of_sets = record["table"] == SETS
     names = ["trait", "approach", *["test"] * of_sets]
     numbers = [*["window"] * of_sets, "n", "lambda_gc", "hits"]
@@ -70,9 +73,6 @@ def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:
         for width in [max(map(len, column))]
     ]
     text = ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
-    for trait, model in record["null_models"].items():
-        if model["reason"]:
-            text.append(f"{trait}: RN-Resid-Adj is not recommended: {model['reason']}")
-        if model["recommended"] not in model["approaches"]:
-            text.append(f"{trait}: the recommended approach, {model['recommended']}, was not run")
-    return "\n".join(text)
+    return "\n".join(
+        [*text, "", *(f"{trait}: {verdict(model)}" for trait, model in record["null_models"].items())]
+    )
