@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.approaches import APPROACHES
+from gwas2stage.approaches import APPROACHES, RECOMMENDED
 from gwas2stage.arrays import Bools, Floats, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.reporting.calibration import Calibration, PValueCounts, farthest_tail
@@ -99,7 +99,7 @@ class Digest:
 
 def _focus(model: dict[str, Any]) -> str:
     names = list(model["approaches"])
-    preferred = [model["recommended"], *(name for name in names if APPROACHES[name].adjusted)]
+    preferred = [model["recommended"], RECOMMENDED, *(name for name in names if APPROACHES[name].adjusted)]
     return next(name for name in [*preferred, *names] if name in names)
 
 

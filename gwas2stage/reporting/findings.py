@@ -39,9 +39,7 @@ def _shared_inflation(model: dict[str, Any]) -> str:
         return "The genotypes show that relatedness or structure is a cause."
     if model.get("structure", {}).get("inflation") is None:
         return "Inflation under every approach may be polygenic signal, or confounding."
-    return (
-        "The genotypes show no relatedness or structure that would explain it, so it may be polygenic signal."
-    )
+    return "The genotypes show no relatedness or structure to explain it, so it may be polygenic signal."
 
 
 def _medians(digest: Digest) -> Iterator[str]:

@@ -55,8 +55,8 @@ class Overview:
 
     def add(self, digest: Digest, anchor: str) -> None:
         model, hits = digest.model, digest.hits
-        advice = model["recommended"]
-        if advice not in model["approaches"]:
+        advice = model["recommended"] or "None: see below"
+        if model["recommended"] not in (None, *model["approaches"]):
             advice += " (not run)"
         self._rows.append(
             [

@@ -26,9 +26,8 @@ def summarise(record: dict[str, Any], tallies: Sequence[Tally]) -> list[dict[str
             "n": model["n"],
             "recommended": approach == model["recommended"],
         }
-        rows += [
-            dict.fromkeys(_LEADING) | known | row | {"verdict": verdict(model)} for row in tally.summary()
-        ]
+        said = {"verdict": verdict(model)}
+        rows += [dict.fromkeys(_LEADING) | known | row | said for row in tally.summary()]
     return rows
 
 
@@ -73,6 +72,5 @@ def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:
         for width in [max(map(len, column))]
     ]
     text = ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
-    return "\n".join(
-        [*text, "", *(f"{trait}: {verdict(model)}" for trait, model in record["null_models"].items())]
-    )
+    verdicts = [f"{trait}: {verdict(model)}" for trait, model in record["null_models"].items()]
+    return "\n".join([*text, "", *verdicts])

@@ -1,7 +1,8 @@
 """Stage 1 of RN-Aligned-Adj: normal scores that are independent of the covariates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -15,6 +16,7 @@ from gwas2stage.models.ranks import rank_normalise
 # In units of a chi-squared statistic whose mean is 12 on the right scale. The trait's own scale is kept
 # unless it fits badly and the other fits clearly better.
 _BAD_MISFIT, _CLEARLY_BETTER = 20, 8
+_ENOUGH_TO_CHOOSE = 25_000  # Samples. What so many cannot tell apart, the corrections will mend.
 _SURE_BEND = 3  # In standard errors.
 _MIDDLE = (0.35, 0.65)  # The quantiles between which the trait's units are compared with its normal scores.
 
@@ -32,28 +34,83 @@ class Alignment:
 
 
 @dataclass(frozen=True)
+class _People:
+    """The samples by ascending trait value."""
+
+    trait: Floats
+    covariates: Floats  # (k, samples), centred
+    draws: Floats  # Empty where there are no ties.
+
+    @cached_property
+    def ties(self) -> Ties:
+        return Ties.of(self.trait)
+
+    @cached_property
+    def basis(self) -> Floats:
+        """(samples, k) columns B, such that B B' projects on the covariates."""
+        return (decorrelating(self.covariates @ self.covariates.T).T @ self.covariates).T
+
+    @cached_property
+    def leverages(self) -> Floats:
+        return np.minimum(np.einsum("ij,ij->i", self.basis, self.basis), 1)
+
+    def every(self, step: int) -> "_People":
+        if step == 1:
+            return self
+        return _People(self.trait[::step], _centred(self.covariates[:, ::step].copy()), self.draws[::step])
+
+    def regress(self, ranked: bool) -> "_Scale":
+        """The rank regression of the trait, or of its normal scores if `ranked`."""
+        values = untie(self.trait, self.ties, self.draws, self.basis, ranked=ranked)
+        fit = rank_regression(values, self.basis)
+        columns = np.vstack([self.covariates, _fitted(values, fit)])
+        inside = (columns > columns.min(axis=1)[:, None]) & (columns < columns.max(axis=1)[:, None])
+        directions = Directions.of(columns, inside.any(axis=1), self.leverages)
+        # A bend is best removed here, where the errors still have their own shape.
+        if (sure := directions.bent & (np.abs(directions.z(fit.scores)[0]) > _SURE_BEND)).any():
+            owners = np.unique(directions.owners[sure])
+            bends = directions.functions[np.isin(directions.owners, owners) & directions.bent]
+            curves = np.vstack([self.covariates, bends, _centred(columns[owners] ** 2)])
+            fit = rank_regression(values, replace(self, covariates=curves).basis)
+        # On a wrong scale, the mean, spread and shape of the scores follow the fitted values.
+        along = Directions.of(_fitted(values, fit)[None], np.ones(1, bool), self.leverages)
+        return _Scale(ranked, fit, directions, float(np.square(along.sums(fit.scores)).sum()))
+
+
+@dataclass(frozen=True)
 class _Scale:
-    """The rank regression of the trait on one scale."""
+    """The regression on one scale."""
 
-    values: Floats
+    ranked: bool
     fit: Ranked
+    directions: Directions
+    misfit: float
 
-    @property
-    def fitted(self) -> Floats:
-        fitted = self.values - self.fit.residuals
-        # Without a covariate effect, the differences are only rounding.
-        return (fitted - fitted.mean()) * (fitted.std() > 1e-9 * np.abs(fitted).max())
-
-    def misfit(self, leverages: Floats) -> float:
-        """On a wrong scale, the mean, spread and shape of the scores follow the fitted values."""
-        directions = Directions.of(self.fitted[None], np.ones(1, bool), leverages)
-        return float(np.square(directions.sums(self.fit.scores)).sum())
+    def trait_units(self, trait: Floats) -> float | None:
+        low, high = trait[np.multiply(_MIDDLE, len(trait)).astype(int)]
+        return float(((high - low) / np.ptp(ndtri(_MIDDLE)) if self.ranked else 1) / self.fit.slope) or None
 
 
-def _trait_units(trait: Floats, fit: Ranked, ranked_first: bool) -> float | None:
-    low, high = trait[np.multiply(_MIDDLE, len(trait)).astype(int)]
-    per_unit = (high - low) / np.ptp(ndtri(_MIDDLE)) if ranked_first else 1.0
-    return float(per_unit / fit.slope) or None
+def _fitted(values: Floats, fit: Ranked) -> Floats:
+    """Centred, and exactly zero where the covariates have no effect but rounding."""
+    fitted = values - fit.residuals
+    return (fitted - fitted.mean()) * (fitted.std() > 1e-9 * np.abs(fitted).max())
+
+
+def _centred(rows: Floats) -> Floats:
+    """In place. A constant row becomes exactly zero."""
+    rows -= rows[:, :1].copy()
+    rows -= rows.mean(axis=1, keepdims=True)
+    return rows
+
+
+def _linear_scale(people: _People) -> _Scale:
+    """The regression on the scale on which the covariates act more nearly linearly."""
+    judges = people.every(-(-len(people.trait) // _ENOUGH_TO_CHOOSE))
+    best = judges.regress(ranked=False)
+    if best.misfit > _BAD_MISFIT and (other := judges.regress(True)).misfit < best.misfit - _CLEARLY_BETTER:
+        best = other
+    return best if judges is people else people.regress(best.ranked)
 
 
 def align(
@@ -65,36 +122,15 @@ def align(
     """
     # Sums are taken in the trait's order, so that no rounding, and so no rank, depends on the files' order.
     order, personal = np.argsort(trait), np.empty(0)
-    if len((ties := Ties.of(trait[order])).values) < len(trait):
-        by_draw = np.argsort(personal := draws())
-        order = by_draw[np.argsort(trait[by_draw], kind="stable")]
-        personal = personal[order]
-    trait, groups = trait[order], None if groups is None else groups[order]
-    columns = np.empty((covariates.shape[1] + 1, len(trait)))
-    columns[:-1] = covariates.take(order, axis=0).T
-    straight, low, high = columns[:-1], columns[:-1].min(axis=1), columns[:-1].max(axis=1)
-    continuous = ((straight > low[:, None]) & (straight < high[:, None])).any(axis=1)
-    straight -= np.where(low < high, straight.mean(axis=1), low)[:, None]
-    basis = (decorrelating(straight @ straight.T).T @ straight).T
-    leverages = np.minimum(np.einsum("ij,ij->i", basis, basis), 1)
-
-    def on_scale(ranked: bool) -> _Scale:
-        values = untie(trait, ties, personal, basis, ranked=ranked)
-        return _Scale(values, rank_regression(values, basis))
-
-    scale, ranked_first = on_scale(ranked=False), False
-    if (misfit := scale.misfit(leverages)) > _BAD_MISFIT:
-        other = on_scale(ranked=True)
-        if ranked_first := other.misfit(leverages) < misfit - _CLEARLY_BETTER:
-            scale = other
-    columns[-1], fit = scale.fitted, scale.fit
-    directions = Directions.of(columns, np.append(continuous, True), leverages)
-    # A bend is best removed on the trait's own scale, where the errors keep their shape.
-    if (sure := directions.bent & (np.abs(directions.z(fit.scores)[0]) > _SURE_BEND)).any():
-        curves = directions.transform[:, sure].T @ directions.functions
-        fit = rank_regression(scale.values, np.vstack([basis.T, curves]).T)
-    plain = groups is None and offset == 0.5
-    start = fit.scores if plain else rank_normalise(fit.residuals, offset, groups=groups)
-    scores = np.empty(len(trait))
-    scores[order] = directions.independent(start, offset, groups)
-    return Alignment(scores, ties, ranked_first, _trait_units(trait, fit, ranked_first), directions, order)
+    if not (steps := np.diff(trait[order]) > 0).all():
+        personal = draws()[order]
+        within_ties = np.argsort(np.append(0, np.cumsum(steps)) + personal / 2)
+        order, personal = order[within_ties], personal[within_ties]
+    people = _People(trait[order], _centred(covariates.take(order, axis=0).T.copy()), personal)
+    scale, scores = _linear_scale(people), np.empty(len(trait))
+    start, groups = scale.fit.scores, None if groups is None else groups[order]
+    if groups is not None or offset != 0.5:
+        start = rank_normalise(scale.fit.residuals, offset, groups=groups)
+    scores[order] = scale.directions.independent(start, offset, groups)
+    units = scale.trait_units(people.trait)
+    return Alignment(scores, people.ties, scale.ranked, units, scale.directions, order)

@@ -17,9 +17,9 @@ from gwas2stage.models.ranks import rank_normalise
 _MOMENTS = 4
 # Dependence within so many standard errors is left alone, since removing noise costs power. A row is a
 # moment, and the columns are for a covariate and for a bend in it. Spread does most harm to rare variants.
-_TOLERATED = np.array([[0, 1.5], [1, 1.25], [1.25, 2], [1.5, 2.5]])
+_TOLERATED = np.array([[0, 1.5], [0.7, 1], [1.25, 2], [1.5, 2.5]])
 _STEP_SHARE = np.array([[1], [0.85], [0.85], [0.85]])  # The moments interact, and whole steps overshoot.
-_CLOSE_ENOUGH, _MOST_ROUNDS = 0.25, 12
+_CLOSE_ENOUGH, _MOST_ROUNDS = 0.35, 12
 _STRIP = 256  # Samples at a time, so that their numbers stay in the cache.
 _NEW_VARIANCE = 1e-6  # A direction with less than this share of a column's variance is only rounding.
 

@@ -17,7 +17,7 @@ from gwas2stage.samples.ids import SampleIds
 _SEED = np.uint64(0x9E3779B97F4A7C15)  # Another value would change every result for a tied trait.
 _KNOTS = 33  # One more than a power of two, for the search among them.
 _TAIL_SLOPE, _FARTHEST_LOG_ODDS = 3.5, 20.0  # The first is about that of a normal tail, per SD.
-_CLOSE_ENOUGH, _MOST_ROUNDS = 0.3, 30  # The first is in standard errors of a covariate's effect.
+_CLOSE_ENOUGH, _MOST_ROUNDS = 1.0, 30  # The first is in standard errors of a covariate's effect.
 
 
 @dataclass(frozen=True)
