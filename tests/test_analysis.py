@@ -191,7 +191,7 @@ def test_y_mt_and_unknown_sex(study, kernel):
     study.bim.loc[58:, "chromosome"] = ["Y", "chrM"]
     study.genotypes[:, 58:] = 2 * (np.arange(203)[:, None] % 3 == 0)
     found = rows(study.write().scan("--kernel", kernel), "normal", "Resid-Adj")
-    assert list(found.n_missing[58:]) == [(~male).sum(), 0]
+    assert list(found.n[58:]) == [male.sum(), 203] and not found.n_missing[58:].any()
     assert list(found.minor_allele_count[58:]) == [male[::3].sum(), 68]
     study.bim["chromosome"], study.fam["sex"] = "X", 0
     warnings = succeed("scan", *study.write().inputs, "--quiet", "--out", study.directory / "warned").stderr

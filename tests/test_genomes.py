@@ -125,6 +125,13 @@ def test_exports_and_plots_follow_the_genome(study):
     study.bim["chromosome"] = np.repeat(["2L", "25", "26", "29", "0", "1"], 10)
     study.bim.loc[55:, "position"] = 0
     run(study, *study.write().inputs, *ONE, "--chr-set", 29)
+    ssf, words = (
+        study.directory / "a.tsv",
+        ["--format", "ssf", "--genome-build", "hg38", "--approach", "Resid-Adj"],
+    )
+    succeed("export", study.directory / "out", *words, "--out", ssf)
+    assert {line.split()[0] for line in ssf.read_text().splitlines()[1:]} == {"2L", "25", "26", "29", "1"}
+    succeed("report", study.directory / "out")
     table = pq.read_table(study.directory / "out/variants")
     table = table.cast(pa.schema([(f.name, getattr(f.type, "value_type", f.type)) for f in table.schema]))
     assert Ssf(Genome(29)).convert(table)["chromosome"].unique().to_pylist() == ["2L", "25", "26", "29", "1"]

@@ -11,6 +11,7 @@ import pyarrow as pa
 from gwas2stage.approaches import APPROACHES, RECOMMENDED
 from gwas2stage.arrays import Bools, Floats, to_numpy
 from gwas2stage.errors import InputError
+from gwas2stage.genome import Genome as Species
 from gwas2stage.reporting.calibration import Calibration, PValueCounts, farthest_tail
 from gwas2stage.reporting.families import Family
 from gwas2stage.reporting.leads import Candidates, Hits, Lead
@@ -120,7 +121,9 @@ def digest(results: Results, trait: str, family: Family, with_figures: bool, mac
     model = results.record["null_models"][trait]
     approaches, focus = list(model["approaches"]), _focus(model)
     located = ["chromosome", family.position]
-    genome = Genome(stream(results, trait, focus, located), family.position)
+    genome = Genome(
+        stream(results, trait, focus, located), family.position, Species.of_record(results.record)
+    )
     scatters = Scatters(genome, approaches, results.record["table"] == VARIANTS) if with_figures else None
 
     columns = {name: [family.strength] for name in approaches}

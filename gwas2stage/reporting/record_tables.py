@@ -57,6 +57,8 @@ def null_model(record: dict[str, Any], trait: str) -> Html:
             tag("p", f"Chromosome X is adjusted for sex too, in {counted(on_x['n'], 'sample')}:"),
             *_fits(on_x),
         ]
+    if on_y := record.get("chromosome_y_null_models", {}).get(trait):
+        parts += [tag("p", f"Chromosome Y is tested in {counted(on_y['n'], 'male')}:"), *_fits(on_y)]
     kind = "Mixed model" if "variance_components" in model["stage_1"] else "Least squares"
     columns = counted(len(model["covariates"]), "covariate column")
     return tag("details", tag("summary", f"{kind}: {counted(model['n'], 'sample')}, {columns}"), *parts)

@@ -15,6 +15,7 @@ import pyarrow as pa
 from gwas2stage.arrays import to_arrow
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.files import refuse_existing, replacing
+from gwas2stage.genome import Genome
 from gwas2stage.options.declare import path, refuse_unknown
 from gwas2stage.options.export import ExportOptions
 from gwas2stage.progress import log, messages
@@ -143,7 +144,8 @@ def export(directory: str | PathLike[str], **keywords: Any) -> Path:
     """
     refuse_unknown(keywords, ExportOptions)
     options, results = ExportOptions.among(keywords), Results(path(directory))
-    record, out, layout = results.record, options.out, FORMATS[options.format]()
+    record, out = results.record, options.out
+    layout = FORMATS[options.format](Genome.of_record(record))
     if record["table"] != VARIANTS and options.format != "tsv":
         raise InputError(f"{results.directory} holds set tests, which only --format tsv can hold")
     trait, approach = _choose(results, options)

@@ -22,8 +22,8 @@ def _warn_of(counts: Counter[str]) -> None:
     if counts[DIPLOID_SITES]:
         log.warning(
             f"{counts[DIPLOID_SITES]:,} variants are heterozygous in many males or haploid samples, and were"
-            " not tested: split off the pseudo-autosomal regions (plink2 --split-par), or correct the sex"
-            " codes"
+            " not tested: give --split-par for the pseudo-autosomal regions or --chr-set for another"
+            " species, or correct the sex codes"
         )
 
 
