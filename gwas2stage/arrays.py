@@ -18,6 +18,12 @@ Bytes = NDArray[np.uint8]
 Numbers = TypeVar("Numbers", float, Floats)
 
 
+def evenly_spaced(total: int, count: int) -> Ints:
+    """Up to `count` ascending indices below `total`."""
+    count = min(count, total)
+    return np.arange(count) * total // max(count, 1)
+
+
 def _bitmap(flags: Bools) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 

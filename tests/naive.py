@@ -1,8 +1,13 @@
-"""The definitions, one variant at a time in float64. Nothing here comes from the package."""
+"""The definitions, one variant at a time in float64.
+
+Nothing comes from the package but RN-Aligned-Adj's scores, which are defined by what they must achieve.
+"""
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, stats
+
+from gwas2stage.models.aligned import align
 
 
 def design_matrix(covariates):
@@ -71,6 +76,10 @@ def set_tests(outcome, design, dosages):
 def scan(study, trait, approach, offset=0.5):
     used = study.pheno[trait].notna().to_numpy() & study.covar.notna().all(axis=1).to_numpy()
     design = design_matrix(study.covar[used])
+    if approach == "RN-Aligned-Adj":
+        columns = pd.get_dummies(study.covar[used].drop(columns=["FID", "IID"])).to_numpy(float)
+        scores = align(study.pheno[trait].to_numpy(float)[used], columns, None, offset, None).scores
+        return regress(scores, design, study.genotypes[used])
     outcome, design = stage_two(approach, study.pheno[trait].to_numpy(float)[used], design, offset)
     return regress(outcome, design, study.genotypes[used])
 

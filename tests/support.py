@@ -17,6 +17,7 @@ from gwas2stage.cli import main
 
 ROOT = Path(__file__).parents[1]
 FIVE = ["Resid-Adj", "Resid-Unadj", "RN-Resid-Adj", "RN-Resid-Unadj", "RN-Trait-Adj"]
+SIXTH = "RN-Aligned-Adj"
 COMMAND = [sys.executable, "-m", "gwas2stage"]
 
 

@@ -97,7 +97,7 @@ def test_the_tables_agree_with_the_run(example):
     overview, calibration, leads = page.tables[:3]
     summary = read_summary(out).query("trait == 'ferritin' and test == 'wald'")
     assert [row[0] for row in overview] == [["ferritin"], ["teeth"]]
-    assert [cell[0] for cell in overview[0][5:10]] == [f"{value:.3f}" for value in summary.lambda_gc]
+    assert [cell[0] for cell in overview[0][5:11]] == [f"{value:.3f}" for value in summary.lambda_gc]
     for row, wanted in zip(calibration, summary.itertuples(), strict=True):
         lambdas = [
             wanted.lambda_gc,
@@ -108,7 +108,7 @@ def test_the_tables_agree_with_the_run(example):
         np.testing.assert_allclose([float(cell[0]) for cell in row[1:5]], lambdas, rtol=0, atol=6e-4)
         assert (row[0], row[-2]) == ([wanted.approach], [str(wanted.n_hits)])
     table = read_results(out).query("trait == 'ferritin'")
-    assert leads[0][0][0] == table.id[table.query("approach == 'RN-Resid-Adj'").p_value.idxmin()]
+    assert leads[0][0][0] == table.id[table.query("approach == 'RN-Aligned-Adj'").p_value.idxmin()]
     for row in leads:
         wanted = table[table.id == row[0][0]]
         np.testing.assert_allclose([float(cell[0]) for cell in row[5:]], wanted.p_value, rtol=0.05)
@@ -122,7 +122,7 @@ def test_the_sentences_come_from_the_numbers(example):
         read_summary(out).query("trait == 'ferritin' and approach == 'RN-Resid-Unadj'").lambda_gc.iloc[0]
     )
     assert (
-        f"Of {len(found)} hits under any approach, {(found < 5).sum()} appear under only some." in page.text
+        f"Of {len(found)} hits under any approach, {(found < 6).sum()} appear under only some." in page.text
     )
     assert f"RN-Resid-Unadj (λ = {inflated:.2f}) is inflated." in page.text
     assert "strongly skewed to the right" in page.text and "strongly skewed to the left" in page.text

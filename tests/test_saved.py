@@ -183,7 +183,7 @@ def test_foreign_and_later_files_are_refused(fitted, tmp_path):
     for path in (tmp_path / "other.npz", tmp_path / "empty", tmp_path / "pheno.tsv", pickled):
         assert refusal(*words, path) == f"Error: {path} is damaged, or is not a file that `fit` wrote"
     assert "No such file" in refusal(*words, tmp_path / "absent")
-    later = rewritten(null, lambda _, data: data.replace(b'"format_version": 1', b'"format_version": 99'))
+    later = rewritten(null, lambda _, data: data.replace(b'"format_version": 2', b'"format_version": 99'))
     assert "later gwas2stage" in refusal(*words, later)
 
 

@@ -19,6 +19,7 @@ from tests.support import (
     COMMAND,
     FIVE,
     ROOT,
+    SIXTH,
     assert_same_results,
     invoke,
     make_study,
@@ -51,7 +52,7 @@ def with_gaps(study, share=0.1):
 def test_every_approach_meets_its_definition(study, kernel, offset):
     found = with_gaps(study).scan("--kernel", kernel, "--rank-offset", offset)
     assert list(zip(found.trait, found.approach, strict=True))[::60] == [
-        (t, a) for t in ("normal", "skewed") for a in FIVE
+        (t, a) for t in ("normal", "skewed") for a in [*FIVE, SIXTH]
     ]
     for (trait, approach), part in found.groupby(["trait", "approach"]):
         expected = naive.scan(study, trait, approach, offset)
@@ -193,7 +194,7 @@ def test_summary_hits_and_record(tmp_path):
     }
     assert pq.read_table(out / "variants").schema == SCHEMAS["variants"]
     summary = read_summary(out)
-    assert len(summary) == 20 and set(summary[summary.recommended].approach) == {"RN-Resid-Adj"}
+    assert len(summary) == 24 and set(summary[summary.recommended].approach) == {SIXTH}
     for line in summary.itertuples():
         part = rows(table, line.trait, line.approach).query("status == 'ok'")
         p = part.p_value if line.test == "wald" else part.score_p_value
@@ -216,9 +217,7 @@ def test_summary_hits_and_record(tmp_path):
         "trait units" in approaches["Resid-Adj"]["beta_unit"]
         and "normal scores" in approaches["RN-Trait-Adj"]["beta_unit"]
     )
-    assert "RN-Resid-Adj" in next(
-        line for line in (out / "run.log").read_text().splitlines() if "<- recom" in line
-    )
+    assert SIXTH in next(line for line in (out / "run.log").read_text().splitlines() if "<- recom" in line)
 
 
 def test_python_api_gives_the_command_s_results(study, tmp_path):

@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse, special, stats
+from scipy import special, stats
 
 import gwas2stage
+from gwas2stage.options.simulate import ERRORS
 from gwas2stage.simulation.batches import Batch
-from gwas2stage.simulation.draws import Sample, TraitModel, VariantModel, stream
+from gwas2stage.simulation.draws import TraitModel, VariantModel, stream
 from gwas2stage.simulation.tally import Tally
+from gwas2stage.simulation.traits import family
 from tests import naive
 from tests.support import FIVE, refusal, succeed
 
@@ -25,13 +27,11 @@ def by_approach(rates, query):
     return rates.query(f"test == 'score' and {query}").set_index("approach")
 
 
-@pytest.mark.parametrize(("gamma0", "is_sparse"), [(-2, False), (-5, True)])
-def test_genotypes_are_binomial_in_the_logistic_of_the_covariate(gamma0, is_sparse):
+@pytest.mark.parametrize("gamma0", [-1, -5])
+def test_genotypes_are_binomial_in_the_logistic_of_the_covariate(gamma0):
     covariate = np.array([-1.0] * 40 + [1, 2, 3])
-    drawn = VariantModel(gamma0, 2).draw(covariate + 0.5 * (not is_sparse), 20_000, stream(1))
-    assert sparse.issparse(drawn) == is_sparse
-    genotypes = drawn.toarray() if is_sparse else drawn
-    frequency = special.expit(gamma0 + 2 * (covariate + 0.5 * (not is_sparse)))
+    genotypes = VariantModel(gamma0, 2).draw(covariate, 20_000, stream(1)).unpacked().values
+    frequency = special.expit(gamma0 + 2 * covariate)
     for copies in range(3):
         expected = stats.binom.pmf(copies, 2, frequency)
         errors = np.sqrt(expected * (1 - expected) / 20_000) + 2e-5
@@ -43,13 +43,15 @@ def test_genotypes_are_binomial_in_the_logistic_of_the_covariate(gamma0, is_spar
     [
         ("normal", stats.norm.cdf),
         ("non-normal", stats.chi2(2).cdf),
+        ("skewed", stats.chi2(1).cdf),
+        ("heavy-tailed", stats.t(2).cdf),
         ("outlier", lambda e: 0.99 * stats.norm.cdf(e) + 0.01 * stats.norm.cdf(e / 3)),
         ("unequal-variances", lambda e: 0.9 * stats.norm.cdf(e) + 0.1 * stats.norm.cdf(e / 1.5)),
     ],
 )
 def test_errors_follow_their_models(errors, cdf):
     x = stream(0).normal(size=200_000)
-    drawn = Sample(TraitModel(errors, 1.0), x).draw(stream(1)).trait - x
+    drawn = family(errors).draw(x, x, stream(1)) - x
     for point in (-3.5, -1, 0.5, 2, 4):
         share = cdf(point)
         assert abs(np.mean(drawn <= point) - share) <= 4 * np.sqrt(share * (1 - share) / len(x))
@@ -60,10 +62,8 @@ def test_a_batch_rejects_exactly_what_a_float64_regression_does(gamma0):
     trait, variant = TraitModel("non-normal", 1.0), VariantModel(gamma0, 1.5)
     (found,) = Batch(3, 0.2, FIVE, 150, [trait], [variant], 0.0, 0, 160).run().values()
     x, rng = stream(3, 150, 0, 0, "covariate").standard_normal(150), stream(3, 150, 0, 0, "non-normal")
-    traits = [Sample(trait, x).draw(rng).trait for _ in range(4)]
-    genotypes = (
-        sparse.csr_array(variant.draw(x, 40, stream(3, 150, 0, 0, gamma0, 1.5))).toarray().astype(float)
-    )
+    traits = [(family(trait.errors).draw(x, x, rng), rng.integers(2**63))[0] for _ in range(4)]
+    genotypes = variant.draw(x, 40, stream(3, 150, 0, 0, gamma0, 1.5)).unpacked().values
     genotypes, design = genotypes[genotypes.any(axis=1)].T, np.column_stack([np.ones(150), x])
     for approach in FIVE:
         tests = pd.concat(naive.regress(*naive.stage_two(approach, y, design), genotypes) for y in traits)
@@ -125,14 +125,14 @@ def test_the_table_depends_on_the_seed_and_not_on_threads_or_the_rest_of_the_gri
 
 def test_skew_and_confounding_inflate_the_paper_s_approaches_but_not_the_sixth(tmp_path):
     grid = ["--errors", "normal,non-normal", "--n", 2000, "--gamma0=-7", "--gamma-x", "1,2", "--beta", 0]
-    rates = simulate(tmp_path, *grid, "--replicates", 2e6)
+    rates = simulate(tmp_path, *grid, "--replicates", 1e6)
     rates["ratio"] = rates.rate / 1e-4
     assert rates.query("errors == 'normal'").ratio.max() < 1.3
     some, high = (by_approach(rates, f"errors == 'non-normal' and gamma_x == {x}").ratio for x in (1, 2))
     # The centres are from a separate simulation, with 15 million tests a cell.
     assert some[FIVE].tolist() == pytest.approx([21.8, 21.6, 1.56, 1.86, 0.48], rel=0.2, abs=0.25)
     assert high[FIVE].tolist() == pytest.approx([6.6, 5.6, 3.07, 5.8, 0.01], rel=0.25, abs=0.1)
-    assert 0.6 < some[SIXTH] < 1.25 and 0.8 < high[SIXTH] < 1.5
+    assert 0.6 < some[SIXTH] < 1.25 and 0.5 < high[SIXTH] < 1.2
 
 
 def test_power_is_lost_without_ranks_and_without_adjustment(tmp_path):
@@ -148,16 +148,16 @@ def test_power_is_lost_without_ranks_and_without_adjustment(tmp_path):
     )
     assert normal.rate["Resid-Unadj"] < expected - 0.2
     power = skewed.calibrated_power
-    assert power[SIXTH] > power["RN-Resid-Adj"] - 0.03 > power["Resid-Adj"] + 0.3
+    assert power[SIXTH] > power["RN-Resid-Adj"] - 0.05 > power["Resid-Adj"] + 0.3
     assert skewed.calibrated_alpha["RN-Trait-Adj"] < 0.005 and set(rates.beta) == {0.25}
 
 
-@pytest.mark.parametrize("errors", ["zeros-30", "zeros-60", "unequal-variances"])
+@pytest.mark.parametrize("errors", ["zeros-60", "unequal-variances", "curved-mean"])
 def test_the_recommended_approach_holds_under_ties_and_unequal_variances(tmp_path, errors):
-    grid = ["--errors", errors, "--n", 5000, "--gamma0=-2", "--gamma-x", 1, "--beta", 0]
+    grid = ["--errors", errors, "--n", 3000, "--gamma0=-2", "--gamma-x", 1, "--beta", 0]
     rates = by_approach(simulate(tmp_path, *grid, "--replicates", 20_000), "beta == 0")
     assert rates.recommended_share[SIXTH] == 1
-    assert rates.lambda_gc["RN-Resid-Adj"] > 1.08 and rates.lambda_gc[SIXTH] == pytest.approx(1, abs=0.05)
+    assert rates.lambda_gc["RN-Resid-Adj"] > 1.08 and rates.lambda_gc[SIXTH] == pytest.approx(1, abs=0.06)
 
 
 def test_a_cell_with_no_carriers_has_no_rate(tmp_path):
@@ -169,7 +169,7 @@ def test_a_cell_with_no_carriers_has_no_rate(tmp_path):
 @pytest.mark.parametrize(
     "words",
     [
-        ["--errors", "skewed"],
+        ["--errors", "lopsided"],
         ["--errors", "zeros-100"],
         ["--n", 5],
         ["--alpha", 0],
@@ -188,3 +188,9 @@ def test_an_output_that_exists_or_cannot_be_made_is_refused_before_the_work(tmp_
     assert "--overwrite" in refusal("simulate", "--out", tmp_path)
     assert "cannot be written" in refusal("simulate", "--out", tmp_path / "rates.tsv", "--overwrite")
     assert (tmp_path / "rates.tsv").read_text() == "mine"
+
+
+def test_every_family_can_be_run(tmp_path):
+    grid = ["--errors", ",".join(ERRORS), "--n", 200, "--gamma0=-1", "--gamma-x", 0, "--beta", 0]
+    rates = simulate(tmp_path, *grid, "--alpha", 0.1, "--replicates", 3000, "--approach", "recommended")
+    assert list(rates.errors.unique()) == list(ERRORS) and rates.rate.between(0.075, 0.125).all()

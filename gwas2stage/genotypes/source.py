@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gwas2stage.arrays import Bools, Bytes, Ints
+from gwas2stage.arrays import Bools, Bytes, Ints, evenly_spaced, to_arrow
 from gwas2stage.genome import HUMAN, Genome
 from gwas2stage.options.study import Region
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
@@ -141,6 +141,16 @@ class Source(ABC):
 
     def read_dosages(self, locators: Ints) -> DosageBlock:
         return self.read(locators).unpacked()
+
+    def spread(self, count: int) -> pa.Table:
+        """The records of up to `count` variants, evenly spaced through the file."""
+        kept, step, seen = pa.Table.from_batches([], VARIANT_SCHEMA), 1, 0
+        for table in self.variants():
+            kept = pa.concat_tables([kept, table.take(to_arrow(np.arange(-seen % step, len(table), step)))])
+            seen += len(table)
+            while len(kept) > 8 * count:
+                kept, step = kept.take(to_arrow(np.arange(0, len(kept), 2))), 2 * step
+        return kept.take(to_arrow(evenly_spaced(len(kept), count)))
 
     def split(self, parts: int) -> list[list[Region]] | None:
         """Regions of about equal work that cover the file in order, where listing it all would be slow."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gwas2stage.approaches import APPROACHES, RECOMMENDED
-from gwas2stage.arrays import Ints
+from gwas2stage.arrays import Floats, Ints
 from gwas2stage.errors import InputError
 from gwas2stage.models.aligned.ties import personal_draws
 from gwas2stage.models.describe import describe_fits, describe_residuals
@@ -28,6 +28,7 @@ class NullModel:
     design: Design
     fits: dict[str, Fit]  # By approach, in the order of the results.
     record: dict[str, Any]  # For run.json. Nothing per person.
+    aligned_scores: Floats | None = None  # They are kept only if they are to be written.
 
 
 def _candidate_columns(cohort: Cohort, covariates: Covariates, rows: Ints) -> list[int]:
@@ -93,7 +94,7 @@ def fit_null_model(
     if unexplained.std() <= 10 * COLLINEAR_LENGTH * values.std():
         raise InputError("the covariates explain it wholly: leave it, or its copy among them, out")
 
-    names, variance_groups = options.approach or APPROACHES, _on(cohort.variance_group, rows)
+    names, groups = options.approach or APPROACHES, _on(cohort.variance_group, rows)
     fits = {name: stages.fit(approach) for name, approach in APPROACHES.items() if name in names}
     record = {
         "n": len(rows),
@@ -101,8 +102,9 @@ def fit_null_model(
         "dropped_covariates": [covariates.names[c] for c in candidates if c not in design.columns]
         + [factor.name for factor in cohort.categorical if np.ptp(factor.codes[rows]) == 0],
         "recommended": RECOMMENDED,
-        "reason": doubt(stages, covariates.names, variance_groups and variance_groups.codes),
+        "reason": doubt(stages, covariates.names, groups.codes if groups else None),
         "residuals": describe_residuals(stages),
         **describe_fits(design, stages, fits),
     }
-    return NullModel(trait, design, fits, record)
+    scores = stages.outcome("aligned rank") if options.write_scores else None
+    return NullModel(trait, design, fits, record, scores)

@@ -4,6 +4,8 @@ Polygenic signal raises the statistics too, but it leaves variants on different 
 Relatives and ancestry correlate them, so the genotypes can tell the two apart.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats
@@ -16,7 +18,7 @@ _MOST_LINKED_R2 = 0.2
 
 def looks_inflated(z: Floats) -> bool:
     """Whether the mean chi-squared of some variants is too high, for whatever reason."""
-    return len(z) > 0 and np.mean(z * z) > max(TOLERATED_INFLATION, 1 + 3 * np.sqrt(2 / len(z)))
+    return len(z) > 0 and float(np.mean(z * z)) > max(TOLERATED_INFLATION, 1 + 3 * (2 / len(z)) ** 0.5)
 
 
 def _pruned(correlations: Floats, unlinked: Bools) -> Bools:
@@ -28,28 +30,37 @@ def _pruned(correlations: Floats, unlinked: Bools) -> Bools:
     return kept
 
 
-def hidden_inflation(
-    z: Floats, correlations: Floats, unlinked: Bools, residual_df: int, relatives_modelled: bool
-) -> float | None:
-    """The mean chi-squared that structure alone would give, or None if too few variants are unlinked.
+@dataclass(frozen=True)
+class Structure:
+    """What the correlations of unlinked variants say of some samples."""
 
-    `z` has the statistics of m common variants, `correlations` (m, m) those of their dosages given the
-    covariates, and `unlinked` (m, m) marks the pairs that are too far apart for LD.
+    kept: Bools  # (variants,): those that were used
+    axes: Floats  # (kept variants, k): axes of ancestry, or large families
+    strengths: Floats  # (k,): their eigenvalues
+    by_relatives: float  # The inflation, less 1, of a wholly heritable trait.
+
+    def inflation(self, z: Floats, relatives_modelled: bool) -> float:
+        """The mean chi-squared that structure alone would give a trait whose statistics are `z`."""
+        z = z[self.kept]
+        along_axes = np.sum((z @ self.axes) ** 2 - 1 - self.strengths) / len(z)
+        most = max(along_axes, 0 if relatives_modelled else self.by_relatives)
+        return float(1 + max(min(np.mean(z * z) - 1, most), 0))
+
+
+def find_structure(correlations: Floats, unlinked: Bools, residual_df: int) -> Structure | None:
+    """The structure of some samples, or None if too few of the variants are unlinked.
+
+    `correlations` (m, m) are those of common variants' dosages given the covariates, and `unlinked` (m, m)
+    marks the pairs that are too far apart for LD.
     """
     kept = _pruned(correlations, unlinked)
-    z, unlinked = z[kept], unlinked[np.ix_(kept, kept)]
+    unlinked = unlinked[np.ix_(kept, kept)]
     if (pairs := unlinked.sum() // 2) < _LEAST_PAIRS:
         return None
     apart = correlations[np.ix_(kept, kept)] * unlinked
-    # An eigenvalue beyond those of noise is an axis of ancestry or a large family. What the statistics have
-    # along such axes, beyond their share, is confounding.
     values, axes = np.linalg.eigh(apart)
-    ratio = len(z) / residual_df
-    real = values > 1.2 * (2 * np.sqrt(ratio) + ratio)
-    along_axes = np.sum((z @ axes[:, real]) ** 2 - 1 - values[real]) / len(z)
-    # Small families make no axis. The excess of the squared correlations is the inflation that they give
-    # a wholly heritable trait, as in LDAK-KVIK's test.
-    by_relatives = residual_df * np.sum(apart**2) / (2 * pairs) - 1
-    if relatives_modelled or by_relatives < _SURE * np.sqrt(2 / pairs):
-        by_relatives = 0
-    return float(1 + max(min(np.mean(z * z) - 1, max(along_axes, by_relatives)), 0))
+    ratio = len(apart) / residual_df
+    real = values > 2 * np.sqrt(ratio) + ratio  # Noise reaches so far, by Marchenko and Pastur's law.
+    # Small families make no axis, but they raise the squared correlations, as in LDAK-KVIK's test.
+    excess = float(residual_df * np.sum(apart**2) / (2 * pairs) - 1)
+    return Structure(kept, axes[:, real], values[real], excess * (excess > _SURE * np.sqrt(2 / pairs)))

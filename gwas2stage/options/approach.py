@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gwas2stage.approaches import APPROACHES, approach_name
-from gwas2stage.options.declare import Options, choice, many, number, option
+from gwas2stage.options.declare import Options, choice, many, number, option, path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,4 +16,8 @@ class ApproachOptions(Options):
     rank_within: str | None = option("COLUMN", "Rank within each level of this column.")
     rescale: str = option(
         "none|residual-sd", "Scale of the normal scores.", choice("none", "residual-sd"), "none"
+    )
+    # It is text, since a path among these options would count as an input.
+    write_scores: str | None = option(
+        "FILE", "Write each person's RN-Aligned-Adj scores as a table.", lambda value: str(path(value))
     )

@@ -37,6 +37,8 @@ def _choose(results: Results, options: ExportOptions) -> tuple[str, str]:
     check_trait(results, trait)
     approaches = models[trait]["approaches"]
     approach = options.approach or models[trait]["recommended"]
+    if approach and not options.approach and len(approaches) == 1:  # The user chose it for the run.
+        return trait, next(iter(approaches))
     if approach in approaches:
         return trait, approach
     if approach is None:

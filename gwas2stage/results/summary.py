@@ -10,7 +10,7 @@ import pyarrow as pa
 from gwas2stage.arrays import texts, to_arrow
 from gwas2stage.results.schema import SETS
 from gwas2stage.results.tally import Tally, groups_of
-from gwas2stage.results.text import write_header, write_rows
+from gwas2stage.results.text import write_table
 from gwas2stage.results.verdict import verdict
 
 _LEADING = ("trait", "approach", "test", "n_tested", "lambda_gc", "recommended", "n")
@@ -35,20 +35,14 @@ def _cell(value: object) -> str:
     return "NA" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
-def _write(path: Path, table: pa.Table) -> None:
-    with path.open("wb") as stream:
-        write_header(stream, table.column_names)
-        write_rows(stream, table)
-
-
 def write_summary(path: Path, rows: list[dict[str, Any]]) -> None:
-    _write(path, pa.table({name: texts(_cell(row[name]) for row in rows) for name in rows[0]}))
+    write_table(path, pa.table({name: texts(_cell(row[name]) for row in rows) for name in rows[0]}))
 
 
 def write_hits(path: Path, tallies: Sequence[Tally]) -> None:
     tables, strengths = zip(*(tally.hits() for tally in tallies), strict=True)
     order = np.argsort(-np.concatenate(strengths), kind="stable")
-    _write(path, pa.concat_tables(tables).take(to_arrow(order)))
+    write_table(path, pa.concat_tables(tables).take(to_arrow(order)))
 
 
 def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:

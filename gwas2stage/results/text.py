@@ -1,5 +1,6 @@
 """Tables as tab-separated text that a spreadsheet will not run."""
 
+from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -31,4 +32,10 @@ def write_rows(stream: BinaryIO, table: pa.Table) -> None:
 
 
 def write_header(stream: BinaryIO, names: list[str]) -> None:
-    stream.write("\t".join(names).encode() + b"\n")
+    stream.write("\t".join(_as_text(texts(names)).to_pylist()).encode() + b"\n")
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    with path.open("wb") as stream:
+        write_header(stream, table.column_names)
+        write_rows(stream, table)

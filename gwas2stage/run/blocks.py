@@ -3,23 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import pairwise
 from types import ModuleType
 
 import numpy as np
 
 from gwas2stage.arrays import Ints
-from gwas2stage.errors import UsageError
 from gwas2stage.genome import Copies
 from gwas2stage.genotypes.source import Block, Source
 from gwas2stage.kernels import dosage
 from gwas2stage.kernels.alleles import Haploids, Ploidy
+from gwas2stage.run.kernel import read_for
 from gwas2stage.run.study import Models, Study, states_ploidy
 
 HAPLOID_HETEROZYGOTES = "heterozygous haploid calls"
 DIPLOID_SITES = "haploid sites that look diploid"
-_SMALL_CALLS = 3e7  # Fewer take no longer in float64, and then need less to be compiled.
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 2**22, 2**26
 _MANY_TRAIT_VARIANTS = 4096
 _PACKED_VARIANTS, _DOSAGE_VARIANTS = 512, 64  # Enough to repay a pass over the weights.
@@ -41,17 +39,6 @@ def haploid_warnings(haploids: Sequence[Haploids | None]) -> Counter[str]:
     calls = np.max([haploid.heterozygous for haploid in found], axis=0)
     sites = np.any([haploid.look_diploid for haploid in found], axis=0)
     return Counter({HAPLOID_HETEROZYGOTES: int(calls.sum()), DIPLOID_SITES: int(sites.sum())})
-
-
-def choose_kernel(source: Source, choice: str, variants: int) -> ModuleType:
-    if choice == "packed" and not source.has_packed:
-        raise UsageError("--kernel packed needs hard calls, and these genotypes are read as dosages")
-    small = choice == "auto" and variants * len(source.samples) < _SMALL_CALLS
-    return (
-        dosage
-        if choice == "dosage" or small or not source.has_packed
-        else import_module("gwas2stage.kernels.packed")
-    )
 
 
 class Blocks:
@@ -91,7 +78,7 @@ class Blocks:
 
     def read(self, locators: Ints, treatment: Treatment) -> tuple[Block, Sequence[Haploids | None]]:
         """The genotypes, with impossible calls made missing, and the haploid calls of each model."""
-        block = self.source.read_dosages(locators) if self.kernel is dosage else self.source.read(locators)
+        block = read_for(self.kernel, self.source, locators)
         if treatment.copies is Copies.TWO and block.haploid is None:
             return block, [None] * len(treatment.models)
         if treatment not in self._ploidies:

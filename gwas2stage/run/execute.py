@@ -51,7 +51,13 @@ def _plan_and_study(
         planning = helper.submit(make_plan, request, source)
         if request.threads == 1 or request.null.mixed.given():  # Report bad genotypes before a long fit.
             planning.result()
-        study = fit_study(source, request.null, lambda: planning.result().chromosomes, request.threads)
+        study = fit_study(
+            source,
+            request.null,
+            lambda: planning.result().chromosomes,
+            request.threads,
+            request.common.overwrite,
+        )
         return planning.result(), study
 
 

@@ -68,7 +68,7 @@ def fit(**keywords: Any) -> Path:
         origin = request.origin(source)
         chromosomes = VariantSelection(chromosomes=request.saved.chr).sex_chromosomes(source)
         with transcript() as lines:
-            study = fit_study(source, request.null, lambda: chromosomes, threads)
+            study = fit_study(source, request.null, lambda: chromosomes, threads, common.overwrite)
         refuse_existing(path, common.overwrite)
         save_study(path, study, source.samples, origin, lines)
         log.info(f"Peak memory: {format_bytes(peak_memory())}")

@@ -21,12 +21,11 @@ from gwas2stage.files import replacing
 from gwas2stage.genome import Genome
 from gwas2stage.models.design import Covariates, Design
 from gwas2stage.models.null import NullModel
-from gwas2stage.models.recommend import Recommendation
 from gwas2stage.models.regression import Fit, MixedProjection, Precision
 from gwas2stage.run.study import OWN_MODEL_KEYS, Study
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 
-FORMAT, FORMAT_VERSION = "gwas2stage null models", 1
+FORMAT, FORMAT_VERSION = "gwas2stage null models", 2
 _MANIFEST, _PRECISIONS = "study.json", "precisions/"
 _OWNER_ONLY = 0o600
 
@@ -70,7 +69,6 @@ class _Packer:
             "means": self.array(design.means),
             "transform": self.array(design.transform),
             "fits": {approach: self.fit(fit) for approach, fit in model.fits.items()},
-            "recommendation": [model.recommendation.approach, model.recommendation.reason],
             "record": model.record,
         }
 
@@ -197,8 +195,7 @@ class SavedStudy:
                     covariates[saved["covariates"]], rows, tuple(saved["columns"]), means, transform
                 )
                 fits = {approach: _fit(fit, arrays, precisions) for approach, fit in saved["fits"].items()}
-                recommendation = Recommendation(*saved["recommendation"])
-                models.append(NullModel(saved["trait"], design, fits, recommendation, saved["record"]))
+                models.append(NullModel(saved["trait"], design, fits, saved["record"]))
         added = {"genome": genome.record, "saved_null_models": self.origin}
         return Study(
             tuple(models[place] for place in manifest["autosomes"]),

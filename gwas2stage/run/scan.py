@@ -11,9 +11,10 @@ from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.kernels.variants import TraitScores
 from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import VARIANTS
-from gwas2stage.run.blocks import Blocks, choose_kernel
+from gwas2stage.run.blocks import Blocks
 from gwas2stage.run.catalogue import Catalogue, check_filters
 from gwas2stage.run.execute import execute
+from gwas2stage.run.kernel import choose_kernel
 from gwas2stage.run.request import Request
 from gwas2stage.run.study import Study
 from gwas2stage.run.variant_chunk import ScanSetup, Scorers, VariantChunk
@@ -45,7 +46,7 @@ class _ScanJob:
         scorer_bytes = scorers.working_bytes(min(blocks.size, chunk), request.threads)
         thread_bytes = 3 * blocks.bytes + 300 * chunk
         self.working_bytes = (
-            2 * chunk * variant_bytes + request.threads * thread_bytes + scorer_bytes + 2**19 * len(groups)
+            2 * chunk * variant_bytes + request.threads * thread_bytes + scorer_bytes + 2**17 * len(groups)
         )
 
     def chunks(self, done: int) -> Iterator[VariantChunk]:

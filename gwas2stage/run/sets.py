@@ -13,9 +13,10 @@ from gwas2stage.genotypes.source import Source
 from gwas2stage.options.study import Region, Shard
 from gwas2stage.results.finished import Results
 from gwas2stage.results.schema import SETS
-from gwas2stage.run.blocks import Blocks, choose_kernel
+from gwas2stage.run.blocks import Blocks
 from gwas2stage.run.catalogue import check_filters
 from gwas2stage.run.execute import execute
+from gwas2stage.run.kernel import choose_kernel
 from gwas2stage.run.request import Request
 from gwas2stage.run.set_chunk import MAX_SKAT_VARIANTS, SetChunk, SetSetup
 from gwas2stage.run.set_layout import SetLayout

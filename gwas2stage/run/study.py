@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from gwas2stage.approaches import PAPER_APPROACHES
+from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.errors import InputError
 from gwas2stage.genome import Copies, Genome
@@ -23,6 +23,8 @@ from gwas2stage.models.null import NullModel, fit_null_model
 from gwas2stage.options.study import NULL_GROUPS, ApproachOptions, MixedOptions, ModelOptions, SampleOptions
 from gwas2stage.progress import log
 from gwas2stage.results.provenance import option_files
+from gwas2stage.run.score_file import write_scores
+from gwas2stage.run.structure import check_structure
 from gwas2stage.samples.assemble import assemble_cohort
 from gwas2stage.samples.cohort import Cohort
 from gwas2stage.samples.ids import MALE, UNKNOWN_SEX
@@ -173,7 +175,7 @@ def _x_models(
         adds_sex = len(rows) and sex_column in build_design(covariates, rows, [*columns, sex_column]).columns
         if not adds_sex and not doubted[model.design.rows].any():
             return model
-        return fit_null_model(with_sex, covariates, trait, options, list(model.fits))
+        return fit_null_model(with_sex, covariates, trait, options)
 
     return _each_trait(cohort, fit, threads, " on chromosome X, in the samples of known sex")
 
@@ -188,7 +190,7 @@ def _y_models(cohort: Cohort, models: Models, options: ApproachOptions, threads:
         if male[model.design.rows].all():
             return model
         try:
-            return fit_null_model(males, model.design.covariates, trait, options, list(model.fits))
+            return fit_null_model(males, model.design.covariates, trait, options)
         except InputError as error:
             log.warning(f"chromosome Y is not tested for {trait}: in its males, {error}")
             return model
@@ -221,7 +223,11 @@ def _describe_component(component: dict[str, Any]) -> str:
 
 
 def fit_study(
-    source: Source, options: NullOptions, chromosomes: Callable[[], Collection[str]], threads: int
+    source: Source,
+    options: NullOptions,
+    chromosomes: Callable[[], Collection[str]],
+    threads: int,
+    overwrite: bool,
 ) -> Study:
     """`chromosomes` gives the canonical names to test. It is asked last, while they may still be read."""
     sexes = {source.samples.source: source.samples.sex, **read_sex(source.samples, options.model)}
@@ -230,14 +236,18 @@ def fit_study(
     cohort = assemble_cohort(
         source.samples, options.model, options.samples, options.approach, options.mixed, conditions
     )
-    refuse_too_many_fits(cohort, len(options.approach.approach or PAPER_APPROACHES))
+    refuse_too_many_fits(cohort, len(options.approach.approach or APPROACHES))
     covariates = encode(cohort.samples, cohort.numeric, cohort.categorical)
     models = _each_trait(
         cohort, lambda trait: fit_null_model(cohort, covariates, trait, options.approach), threads
     )
     _log_models(models)
+    if options.approach.write_scores:
+        write_scores(Path(options.approach.write_scores), cohort.ids, models, overwrite)
     own_models: dict[str, Models] = {}
-    if sexed := depends_on_sex(source.genome, chromosomes()):
+    sexed = depends_on_sex(source.genome, chromosomes())
+    check_structure(source, models, bool(cohort.relatedness or cohort.random_effects))
+    if sexed:
         sexes["their ploidy on X"] = source.sex_by_ploidy()
         sex, doubted = agreed_sex(sexes), doubted_sex(cohort, sexes)
         sex[cohort.samples[doubted]] = UNKNOWN_SEX

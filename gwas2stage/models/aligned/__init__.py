@@ -121,7 +121,8 @@ def align(
     `draws` gives a uniform number for each sample, to break ties. Ranks are taken within `groups`.
     """
     # Sums are taken in the trait's order, so that no rounding, and so no rank, depends on the files' order.
-    order, personal = np.argsort(trait), np.empty(0)
+    order = np.argsort(trait)
+    personal: Floats = np.empty(0)
     if not (steps := np.diff(trait[order]) > 0).all():
         personal = draws()[order]
         within_ties = np.argsort(np.append(0, np.cumsum(steps)) + personal / 2)
