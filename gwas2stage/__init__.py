@@ -10,15 +10,11 @@ __version__ = "0.2.0"
 # Imported on first use, so that `--help` loads no numeric library.
 _HOMES = {
     "Results": "results.finished",
-    "scan": "run.scan",
-    "sets": "run.sets",
-    "fit": "run.fit",
-    "merge": "run.merge",
-    "submit": "run.submit",
-    "grm": "run.grm",
-    "export": "results.export",
-    "simulate": "simulation.study",
-    "report": "reporting.page",
+    **{name: f"commands.{name}" for name in ("fit", "merge")},
+    **{
+        name: f"commands.{name}.command"
+        for name in ("scan", "sets", "submit", "grm", "export", "simulate", "report")
+    },
 }
 __all__ = ["InputError", "UsageError", *_HOMES]
 

@@ -16,7 +16,11 @@ CHANGES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir")
 # Forks of one process that has the libraries loaded start ten times faster than new interpreters.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["bed_reader", "scipy.special", *(f"gwas2stage.run.{name}" for name in ("scan", "sets", "merge", "fit"))]
+    [
+        "bed_reader",
+        "scipy.special",
+        *(f"gwas2stage.commands.{name}" for name in ("scan.command", "sets.command", "merge")),
+    ]
 )
 
 

@@ -4,20 +4,10 @@ import ast
 
 from tests.support import ROOT
 
-SHARED = ["errors", "arrays", "files", "progress", "resources", "approaches", "plotting", "compiled"]
-LAYERS = [
-    *SHARED,
-    "genome",
-    "options",
-    "samples",
-    "genotypes",
-    "models",
-    "kernels",
-    "stats",
-    "results",
-    "run",
-]
-LAYERS += ["simulation", "reporting", "cli", "__main__"]
+LAYERS = """
+    errors arrays files progress resources approaches plotting compiled genome options text samples genotypes
+    products models scores stats results study engine commands cli __main__
+""".split()  # noqa: SIM905
 
 
 def test_each_package_imports_only_those_above_it():

@@ -4,7 +4,7 @@ import click
 
 import gwas2stage
 from gwas2stage.cli.commands import command
-from gwas2stage.options.export import ExportOptions
+from gwas2stage.commands.export.options import ExportOptions
 
 
 @command(ExportOptions, example="gwas2stage export results --trait height --format metal --out height.tsv.gz")

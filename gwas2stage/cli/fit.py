@@ -2,7 +2,7 @@ from typing import Any
 
 import gwas2stage
 from gwas2stage.cli.commands import command
-from gwas2stage.options.cluster import FIT_GROUPS
+from gwas2stage.commands.submit.options import FIT_GROUPS
 
 
 @command(

@@ -2,7 +2,7 @@ from typing import Any
 
 import gwas2stage
 from gwas2stage.cli.commands import command
-from gwas2stage.options.grm import GRM_GROUPS
+from gwas2stage.commands.grm.options import GRM_GROUPS
 
 
 @command(*GRM_GROUPS, example="gwas2stage grm --bfile cohort --sparse 0.05 --out kinship")

@@ -4,7 +4,7 @@ import click
 
 import gwas2stage
 from gwas2stage.cli.commands import command
-from gwas2stage.options.report import ReportOptions
+from gwas2stage.commands.report.options import ReportOptions
 
 
 @command(ReportOptions, example="gwas2stage report results")

@@ -2,7 +2,7 @@ from typing import Any
 
 import gwas2stage
 from gwas2stage.cli.commands import command
-from gwas2stage.options.simulate import GridOptions, SimulationOptions
+from gwas2stage.commands.simulate.options import GridOptions, SimulationOptions
 from gwas2stage.options.study import CommonOptions
 
 

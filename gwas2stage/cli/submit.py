@@ -7,8 +7,8 @@ import gwas2stage
 from gwas2stage.cli.commands import command
 from gwas2stage.cli.scan import scan
 from gwas2stage.cli.sets import sets
+from gwas2stage.commands.submit.options import SlurmOptions
 from gwas2stage.errors import UsageError
-from gwas2stage.options.cluster import SlurmOptions
 from gwas2stage.options.study import CommonOptions
 
 

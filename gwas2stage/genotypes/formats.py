@@ -128,15 +128,15 @@ def _genome(options: GenotypeOptions, sources: Sequence[Source]) -> Genome:
 
 def _openers(options: GenotypeOptions, threads: int) -> list[Callable[[], Source]]:
     if options.pfile:
-        from gwas2stage.genotypes.pgen import PgenSource
+        from gwas2stage.genotypes.pgen.source import PgenSource
 
         return [partial(PgenSource, prefix) for prefix in options.pfile]
     if options.bgen:
-        from gwas2stage.genotypes.bgen import BgenSource
+        from gwas2stage.genotypes.bgen.source import BgenSource
 
         return [partial(BgenSource, path, options.sample, options.bgen_ref, threads) for path in options.bgen]
     if options.vcf:
-        from gwas2stage.genotypes.vcf import VcfSource
+        from gwas2stage.genotypes.vcf.source import VcfSource
 
         return [partial(VcfSource, path, threads) for path in options.vcf]
     return [partial(BedSource, prefix) for prefix in options.bfile]

@@ -8,8 +8,8 @@ import numpy as np
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.bed import read_fam
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, sex_codes
-from gwas2stage.samples.tables import NoHeaderError, Table, open_table
-from gwas2stage.samples.text import TextFile
+from gwas2stage.text.lines import TextFile
+from gwas2stage.text.tables import NoHeaderError, Table, open_table
 
 _NAME = re.compile(r'[^\s",;]+')
 

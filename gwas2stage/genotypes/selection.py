@@ -15,7 +15,7 @@ from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.study import Region, VariantOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.lists import read_words
-from gwas2stage.samples.tables import listing
+from gwas2stage.text.tables import listing
 
 NOTHING_SELECTED = "no variant passes --extract, --exclude, --chr and --region"
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from gwas2stage.arrays import texts, to_arrow
 from gwas2stage.results.schema import SETS
 from gwas2stage.results.tally import Tally, groups_of
-from gwas2stage.results.text import write_table
 from gwas2stage.results.verdict import verdict
+from gwas2stage.text.writing import write_table
 
 _LEADING = ("trait", "approach", "test", "n_tested", "lambda_gc", "recommended", "n")
 

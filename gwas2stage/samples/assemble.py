@@ -12,16 +12,23 @@ from gwas2stage.errors import InputError
 from gwas2stage.options.study import ApproachOptions, MixedOptions, ModelOptions, SampleOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.cohort import Cohort, Factor
-from gwas2stage.samples.columns import Column
-from gwas2stage.samples.covariates import read_covariate, refuse_numbered_labels
+from gwas2stage.samples.columns.cells import Column
+from gwas2stage.samples.columns.covariates import read_covariate, refuse_numbered_labels
+from gwas2stage.samples.columns.roles import Roles, assign_roles, refuse_wide_design
+from gwas2stage.samples.columns.traits import (
+    FAM_TRAIT,
+    check_trait,
+    fam_trait,
+    id_order,
+    permuted,
+    read_trait,
+)
 from gwas2stage.samples.ids import SampleIds
 from gwas2stage.samples.keyed import SampleTable
 from gwas2stage.samples.lists import filter_samples
 from gwas2stage.samples.matching import refuse_duplicates
-from gwas2stage.samples.roles import Roles, assign_roles, refuse_wide_design
-from gwas2stage.samples.tables import listing
-from gwas2stage.samples.text import shown
-from gwas2stage.samples.traits import FAM_TRAIT, check_trait, fam_trait, id_order, permuted, read_trait
+from gwas2stage.text.lines import shown
+from gwas2stage.text.tables import listing
 
 
 class _Ledger:
@@ -96,7 +103,9 @@ def _aligned(table: SampleTable, factor: Factor) -> Factor:
 def _open_matrices(paths: tuple[Path, ...], ids: SampleIds, ledger: _Ledger) -> list[Any]:
     if not paths:
         return []
-    from gwas2stage.samples.relatedness import open_relatedness  # SciPy's sparse arrays are slow to import.
+    from gwas2stage.samples.relatedness.formats import (
+        open_relatedness,  # SciPy's sparse arrays are slow to import.
+    )
 
     matrices = [open_relatedness(path, ids) for path in paths]
     for path, matrix in zip(paths, matrices, strict=True):

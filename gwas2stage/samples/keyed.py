@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
-from gwas2stage.samples.cells import are_filled
-from gwas2stage.samples.columns import Column
+from gwas2stage.samples.columns.cells import Column
+from gwas2stage.samples.columns.missing_codes import MissingCodes
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.matching import match_samples, starts_with_iids
-from gwas2stage.samples.missing_codes import MissingCodes
-from gwas2stage.samples.tables import (
+from gwas2stage.text.cells import are_filled
+from gwas2stage.text.lines import TextFile, shown
+from gwas2stage.text.tables import (
     ID,
     NoHeaderError,
     Table,
@@ -22,7 +23,6 @@ from gwas2stage.samples.tables import (
     open_table,
     open_tassel_table,
 )
-from gwas2stage.samples.text import TextFile, shown
 
 _PEERS_IDS = ("ID_2", "Taxa", "<Trait>")  # Of Oxford, GAPIT and older TASSEL tables.
 _ADVICE = ": add a header, or name the ID column with --id-column"

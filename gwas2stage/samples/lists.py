@@ -13,13 +13,13 @@ from gwas2stage.arrays import Bools, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.options.study import SampleOptions
 from gwas2stage.progress import log
-from gwas2stage.samples.blocks import read_regular
-from gwas2stage.samples.cells import are_filled
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.keyed import open_keyed, table_ids
 from gwas2stage.samples.matching import find_samples, no_overlap, starts_with_iids, warn_of_near_misses
-from gwas2stage.samples.tables import NoHeaderError
-from gwas2stage.samples.text import BLANKS, Row, TextFile
+from gwas2stage.text.cells import are_filled
+from gwas2stage.text.lines import BLANKS, Row, TextFile
+from gwas2stage.text.regular import read_regular
+from gwas2stage.text.tables import NoHeaderError
 
 _FIRST_DELIMITER = re.compile(r' *(?:"[^"]*"|[^\s,;"]*) *([,;])')
 # 1:100:A:C,G and rs1;rs2 are single IDs.

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from gwas2stage.arrays import Bools, Ints, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.progress import log
-from gwas2stage.samples.cells import repeats, rows_in, where_matches
 from gwas2stage.samples.ids import SampleIds, unsexed
-from gwas2stage.samples.text import shown
+from gwas2stage.text.cells import repeats, rows_in, where_matches
+from gwas2stage.text.lines import shown
 
 Where = Callable[[int], str]
 

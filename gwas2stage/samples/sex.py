@@ -8,11 +8,11 @@ from gwas2stage.arrays import Bools, Ints
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.options.tables import ModelOptions
 from gwas2stage.progress import log
-from gwas2stage.samples.cells import are_missing, where_matches
 from gwas2stage.samples.cohort import Cohort
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX, SampleIds, sex_codes
 from gwas2stage.samples.keyed import SampleTable
-from gwas2stage.samples.text import shown
+from gwas2stage.text.cells import are_missing, where_matches
+from gwas2stage.text.lines import shown
 
 _UNKNOWN = r"(?i)^((0|-\d+)(\.0)?|u|unknown)$"
 _SEX_NAMES = ("sex", "gender")

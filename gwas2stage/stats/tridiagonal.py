@@ -13,7 +13,7 @@ from llvmlite import ir
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.compiled.vectors import I64, Emitter, Value, at, emitted
-from gwas2stage.kernels.layout import aligned_empty, padded
+from gwas2stage.products.packed.layout import aligned_empty, padded
 
 _SIDE = 4  # The triangle is held as squares of this side, row by row, and whole on the diagonal.
 _DOUBLE = ir.DoubleType()

@@ -48,7 +48,7 @@ def _sparse_structure(
 ) -> Structure | None:
     """None where the factor would be nearly full, so that the covariance is sparse in name only."""
     from gwas2stage.models.mixed.sparse import SparseStructure
-    from gwas2stage.samples.fill import is_nearly_full
+    from gwas2stage.samples.relatedness.fill import is_nearly_full
 
     structure = SparseStructure(relatedness, effects, groups)
     if is_nearly_full(structure.core, len(groups.codes)):

@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 from gwas2stage.arrays import Floats
 from gwas2stage.models.mixed.structure import SINGULAR, Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
-from gwas2stage.samples.relatedness_memory import refuse_too_large
+from gwas2stage.samples.relatedness.memory import refuse_too_large
 
 _BAND = 256  # Rows handled at once, so that no temporary is as large as the matrix.
 

@@ -12,7 +12,7 @@ from gwas2stage.models.mixed.blocks import Blocks
 from gwas2stage.models.mixed.factor import LargeComponents, SparseFactor
 from gwas2stage.models.mixed.structure import Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
-from gwas2stage.samples.fill import LARGEST_BLOCK, components, link_pattern
+from gwas2stage.samples.relatedness.fill import LARGEST_BLOCK, components, link_pattern
 
 
 @dataclass(frozen=True, eq=False)

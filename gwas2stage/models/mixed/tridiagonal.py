@@ -19,7 +19,7 @@ from gwas2stage.arrays import Floats
 from gwas2stage.models.mixed.dense import DensePrecision, centring_shift, invert
 from gwas2stage.models.mixed.structure import SINGULAR, Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
-from gwas2stage.samples.relatedness_memory import refuse_too_large
+from gwas2stage.samples.relatedness.memory import refuse_too_large
 
 _LAPACK_BLOCK = 64
 _forming_basis = threading.Lock()

@@ -1,0 +1,1 @@
+"""Each command's own logic and options. The folders stay light, so that --help loads no numeric library."""

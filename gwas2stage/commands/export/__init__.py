@@ -1,0 +1,1 @@
+"""`export`: results as text for other tools."""

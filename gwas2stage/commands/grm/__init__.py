@@ -1,0 +1,1 @@
+"""`grm`: the genetic relationship matrix."""

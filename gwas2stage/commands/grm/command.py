@@ -1,0 +1,121 @@
+"""`grm`: the genetic relationship matrix, in as many passes over the genotypes as the memory demands."""
+
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gwas2stage.arrays import Floats, Ints, to_numpy
+from gwas2stage.commands.grm.files import GrmFiles
+from gwas2stage.commands.grm.options import GRM_GROUPS, GrmOptions
+from gwas2stage.commands.grm.sums import BYTES_PER_PAIR, PANEL_ROWS, Band, standardise
+from gwas2stage.errors import InputError
+from gwas2stage.genotypes.formats import open_genotypes
+from gwas2stage.genotypes.selection import VariantSelection
+from gwas2stage.genotypes.source import Source
+from gwas2stage.options.declare import refuse_unknown
+from gwas2stage.options.study import (
+    CommonOptions,
+    GenotypeOptions,
+    QualityOptions,
+    SampleOptions,
+    VariantOptions,
+)
+from gwas2stage.progress import Progress, log, messages
+from gwas2stage.resources import allowed_cpus, allowed_memory, format_bytes, thread_limit
+from gwas2stage.samples.lists import select_samples
+from gwas2stage.samples.matching import refuse_duplicates
+from gwas2stage.text.lines import shown
+from gwas2stage.text.tables import listing
+
+_BLOCK_CALLS, _BLOCK_VARIANTS = 2**24, 1024
+_MOST_BAND_BYTES = 4e9
+
+
+def _autosomal_locators(source: Source, selection: VariantSelection, not_chr: Sequence[str]) -> Ints:
+    genome, left_out = source.genome, source.genome.expand(not_chr)
+    parts, seen, others = [np.empty(0, np.int64)], set[str](), 0
+    for table in selection.variants(source):
+        names, codes = genome.classify(table)
+        used = np.array([genome.is_autosome(name) and name not in left_out for name in names])
+        parts.append(to_numpy(table["locator"])[used[codes]])
+        seen.update(names)
+        others += int((~used[codes]).sum())
+    if left_out and not left_out & seen:
+        log.warning("--not-chr leaves out nothing: no variant is on those chromosomes")
+    if unused := sorted(name for name in seen if name in left_out or not genome.is_autosome(name)):
+        log.info(f"Left out {others:,} variants, on chromosomes {listing(unused)}")
+    if not len(locators := np.concatenate(parts)):
+        raise InputError("no variant on an autosome passes the filters")
+    return locators
+
+
+def _band_edges(count: int) -> list[int]:
+    """Bands of the lower triangle with about equal areas, each of which fits in memory."""
+    room = min(allowed_memory() / 3, _MOST_BAND_BYTES)
+    bands = math.ceil(BYTES_PER_PAIR * count * (count + PANEL_ROWS) / 2 / room)
+    return sorted({round(count * math.sqrt(band / bands)) for band in range(bands + 1)})
+
+
+def _rows(
+    source: Source, samples: Ints, locators: Ints, filters: QualityOptions, quiet: bool
+) -> Iterator[tuple[Floats, Ints]]:
+    edges = _band_edges(len(samples))
+    size = min(max(_BLOCK_CALLS // len(source.samples), 16), _BLOCK_VARIANTS)
+    passes = len(edges) - 1
+    with Progress(
+        passes * len(locators), f"variants in {passes} passes" if passes > 1 else "variants", quiet
+    ) as bar:
+        for first, end in pairwise(edges):
+            band = Band(first, end)
+            for start in range(0, len(locators), size):
+                block = source.read_dosages(locators[start : start + size])
+                band.add(standardise(block, samples, filters))
+                bar.advance(len(block))
+            if not band.variants:
+                raise InputError("no variant has both alleles and passes --maf and --geno in these samples")
+            for sample, (values, counts) in zip(samples[first:end], band.rows(), strict=True):
+                if not counts[-1]:
+                    name = shown(source.samples.individual[sample].as_py())
+                    raise InputError(f"sample {name} has no call at any of the variants used: --remove it")
+                yield values, counts
+    log.info(f"{band.variants:,} of {len(locators):,} autosomal variants pass --maf and --geno")
+
+
+def _check_disk(files: GrmFiles, count: int) -> None:
+    folder = next(parent for parent in files.paths[0].resolve().parents if parent.exists())
+    needed, free = 4 * count * (count + 1), shutil.disk_usage(folder).free
+    if files.cutoff is None and needed > free:
+        raise InputError(
+            f"a dense matrix of {count:,} samples takes {format_bytes(needed)}, and {folder} has "
+            f"{format_bytes(free)} free: use --sparse 0.05"
+        )
+
+
+def grm(**keywords: Any) -> Path:
+    """Write a genetic relationship matrix, and give the path to pass as `grm` to a scan.
+
+    The keywords are the command's options: `grm(bfile="cohort", sparse=0.05, out="kinship")`.
+    """
+    refuse_unknown(keywords, *GRM_GROUPS)
+    options, common = GrmOptions.among(keywords), CommonOptions.among(keywords)
+    genotypes, threads = GenotypeOptions.among(keywords), common.threads or allowed_cpus()
+    files = GrmFiles(options.out, options.sparse)
+    files.check_replaceable(common.overwrite)
+    with messages(common.quiet), thread_limit(threads, threads), open_genotypes(genotypes, threads) as source:
+        samples = np.flatnonzero(select_samples(source.samples, SampleOptions.among(keywords)))
+        refuse_duplicates(ids := source.samples.take(samples))
+        _check_disk(files, len(samples))
+        locators = _autosomal_locators(
+            source, VariantSelection.read(VariantOptions.among(keywords)), options.not_chr
+        )
+        filters = QualityOptions(maf=options.maf, geno=options.geno)
+        pairs = files.write(ids, _rows(source, samples, locators, filters, common.quiet))
+        log.info(f"Wrote {files.paths[0]}: {len(samples):,} samples and {pairs:,} pairs")
+        if files.cutoff is not None and pairs > 100 * len(samples):
+            log.warning("over 100 pairs a sample pass --sparse: use more variants, or a higher cutoff")
+    return files.paths[0]

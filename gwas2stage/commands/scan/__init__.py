@@ -1,0 +1,1 @@
+"""`scan`: single-variant tests."""

@@ -1,0 +1,1 @@
+"""`sets`: tests of windows, genes and other sets of variants."""

@@ -1,0 +1,1 @@
+"""`submit`: a run as Slurm jobs."""

@@ -1,0 +1,89 @@
+"""Reading blocks of genotypes for a kernel. A block has one ploidy and one list of null models."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from types import ModuleType
+
+import numpy as np
+
+from gwas2stage.arrays import Ints
+from gwas2stage.genome import Copies
+from gwas2stage.genotypes.source import Block, Source
+from gwas2stage.products import dosage
+from gwas2stage.products.alleles import Haploids, Ploidy
+from gwas2stage.products.choice import read_for
+from gwas2stage.study.fitting import Models, Study, states_ploidy
+
+HAPLOID_HETEROZYGOTES = "heterozygous haploid calls"
+DIPLOID_SITES = "haploid sites that look diploid"
+_BLOCK_BYTES, _MOST_BLOCK_BYTES = 2**22, 2**26
+_MANY_TRAIT_VARIANTS = 4096
+_PACKED_VARIANTS, _DOSAGE_VARIANTS = 512, 64  # Enough to repay a pass over the weights.
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """What the variants of a block have in common."""
+
+    copies: Copies
+    models: Models
+
+
+def haploid_warnings(haploids: Sequence[Haploids | None]) -> Counter[str]:
+    """For each variant, the worst over the traits."""
+    found = [haploid for haploid in haploids if haploid is not None]
+    if not found:
+        return Counter()
+    calls = np.max([haploid.heterozygous for haploid in found], axis=0)
+    sites = np.any([haploid.look_diploid for haploid in found], axis=0)
+    return Counter({HAPLOID_HETEROZYGOTES: int(calls.sum()), DIPLOID_SITES: int(sites.sum())})
+
+
+class Blocks:
+    def __init__(self, source: Source, kernel: ModuleType, study: Study, chromosomes: Iterable[str]) -> None:
+        """`chromosomes` are the canonical names of all that will be read."""
+        self.source, self.kernel, self.study = source, kernel, study
+        numbers: dict[Treatment, int] = {}
+        self._numbers = {
+            name: numbers.setdefault(
+                Treatment(source.genome.copies(name), study.models_for(name)), len(numbers)
+            )
+            for name in sorted(chromosomes)
+        }
+        self.treatments = list(numbers)
+        self._stated = {item.copies: states_ploidy(source, item.copies) for item in self.treatments}
+        self._ploidies: dict[Treatment, Ploidy] = {}
+        row_bytes = len(source.samples) * kernel.BLOCK_BYTES_PER_CALL
+        least = _DOSAGE_VARIANTS if kernel is dosage else _PACKED_VARIANTS
+        if any(fit.mixed for model in study.models for fit in model.fits.values()):
+            least = _PACKED_VARIANTS
+        # Each trait costs a block some hundred NumPy calls, and a variant about 40 numbers to keep in cache.
+        cached = _BLOCK_BYTES / max(row_bytes, 8 * 40)
+        shared = 0 if kernel is dosage else min(least * len(study.models) / 2, _MANY_TRAIT_VARIANTS)
+        self.size = max(int(min(max(cached, least, shared), _MOST_BLOCK_BYTES / row_bytes)) // 16 * 16, 16)
+        self.bytes = int(self.size * row_bytes)
+
+    def treatment_codes(self, names: Sequence[str], codes: Ints) -> Ints:
+        """Each variant's index in `treatments`, from its chromosome's index in `names`."""
+        return np.array([self._numbers[name] for name in names], np.int16)[codes]
+
+    def slices(self, codes: Ints, size: int | None = None) -> Iterator[tuple[slice, Treatment]]:
+        """Blocks of one treatment each."""
+        size = size or self.size
+        for first, end in pairwise([*np.flatnonzero(np.diff(codes, prepend=-1)).tolist(), len(codes)]):
+            for start in range(first, end, size):
+                yield slice(start, min(start + size, end)), self.treatments[codes[start]]
+
+    def read(self, locators: Ints, treatment: Treatment) -> tuple[Block, Sequence[Haploids | None]]:
+        """The genotypes, with impossible calls made missing, and the haploid calls of each model."""
+        block = read_for(self.kernel, self.source, locators)
+        if treatment.copies is Copies.TWO and block.haploid is None:
+            return block, [None] * len(treatment.models)
+        if treatment not in self._ploidies:
+            samples = [model.design.samples for model in treatment.models]
+            self._ploidies[treatment] = Ploidy(
+                self.kernel, treatment.copies, self.study.sex, samples, self._stated[treatment.copies]
+            )
+        return block, self._ploidies[treatment].clean(block)

@@ -1,0 +1,105 @@
+"""The checked options of a `scan` or `sets` run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gwas2stage.errors import UsageError
+from gwas2stage.genotypes.source import Source
+from gwas2stage.options.declare import Options, flag_name, named, refuse_unknown
+from gwas2stage.options.study import (
+    COMMAND_GROUPS,
+    NULL_GROUPS,
+    CommonOptions,
+    GenotypeOptions,
+    QualityOptions,
+    Region,
+    RunOptions,
+    SetOptions,
+    Shard,
+    TestOptions,
+    VariantOptions,
+)
+from gwas2stage.resources import allowed_cpus
+from gwas2stage.results.provenance import command_line, fingerprint, identify, option_files
+from gwas2stage.results.schema import SETS, VARIANTS
+from gwas2stage.study.fitting import NullOptions
+
+
+@dataclass(frozen=True)
+class Request:
+    command: str
+    genotypes: GenotypeOptions
+    null: NullOptions
+    variants: VariantOptions
+    quality: QualityOptions
+    run: RunOptions
+    common: CommonOptions
+    tests: TestOptions
+    sets: SetOptions | None
+
+    @classmethod
+    def parse(cls, command: str, keywords: Mapping[str, Any]) -> "Request":
+        refuse_unknown(keywords, *COMMAND_GROUPS[command])
+        if keywords.get("null") is not None and (fitted := named(keywords, *NULL_GROUPS)):
+            raise UsageError(
+                f"{flag_name(fitted[0])} shapes the null models: give it to `fit`, not with --null"
+            )
+        return cls(
+            command,
+            GenotypeOptions.among(keywords),
+            NullOptions.among(keywords),
+            VariantOptions.among(keywords),
+            QualityOptions.among(keywords),
+            RunOptions.among(keywords),
+            CommonOptions.among(keywords),
+            TestOptions.among(keywords),
+            SetOptions.among(keywords) if command == "sets" else None,
+        )
+
+    @property
+    def shard(self) -> Shard:
+        return self.run.shard or Shard(1, 1)
+
+    def shard_regions(self, source: Source) -> list[Region] | None:
+        """This shard's share by the genotypes' index, where that spares it listing every variant."""
+        number, total = self.shard
+        narrowed = self.variants.extract or self.variants.chr or self.variants.region
+        shares = None if total == 1 or narrowed or (self.sets and self.sets.set_file) else source.split(total)
+        return None if shares is None else shares[number - 1]
+
+    @property
+    def threads(self) -> int:
+        return self.common.threads or allowed_cpus()
+
+    @property
+    def _own(self) -> list[Options]:
+        return [self.sets] if self.sets else []
+
+    @property
+    def _deciding(self) -> list[Options]:
+        """The groups that decide the results."""
+        return [self.genotypes, *self.null, self.variants, self.quality, self.tests, *self._own]
+
+    @property
+    def table(self) -> str:
+        return SETS if self.sets else VARIANTS
+
+    @property
+    def groups(self) -> list[Options]:
+        """The options that all shards and attempts share."""
+        return [*self._deciding, replace(self.run, shard=None, resume=False), self.common]
+
+    def command_line(self) -> str:
+        return command_line(self.command, self.groups)
+
+    def files(self, source: Source) -> list[Path]:
+        tables = [self.run.null] if self.run.null else self.null.files()
+        return [*source.files, *tables, *option_files([self.variants, *self._own])]
+
+    def inputs(self, source: Source) -> list[dict[str, Any]]:
+        return [identify(file) for file in self.files(source)]
+
+    def fingerprint(self, inputs: list[dict[str, Any]]) -> str:
+        return fingerprint(self.command, self._deciding, inputs)

@@ -1,0 +1,196 @@
+"""PLINK 2 filesets. pgenlib decodes without the GIL, with one reader for each thread."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.lib.stride_tricks import sliding_window_view
+
+from gwas2stage.arrays import Bools, Bytes, Ints, to_arrow, to_numpy
+from gwas2stage.errors import InputError
+from gwas2stage.genotypes.coding import pack_counts, recode_counts
+from gwas2stage.genotypes.extras import require
+from gwas2stage.genotypes.pgen import header as pgen_header
+from gwas2stage.genotypes.pgen.pvar import read_chr_set, read_pvar
+from gwas2stage.genotypes.sample_files import read_psam
+from gwas2stage.genotypes.source import VARIANT_SCHEMA, Block, DosageBlock, PackedBlock, Source
+from gwas2stage.options.study import Region
+
+_ENDINGS = ".pgen", ".pvar", ".psam", ".pvar.zst"
+_ALLELE_BITS = 8  # A locator is a site's number, and then an allele's, which is below 255.
+_MISSING = -9
+_BITS_OF_TWO = np.float64(2).view(np.uint64)
+_CACHED_BYTES = 2**19
+# What reading a list of carriers costs, in samples of a dense decoding: for the call, and for each byte.
+_LIST_CALL_COST, _LIST_BYTE_COST = 12_000, 40
+
+
+def _fileset(prefix: Path) -> list[Path]:
+    stem = str(prefix)
+    if not Path(f"{stem}.pgen").exists():
+        stem = next((stem.removesuffix(ending) for ending in _ENDINGS if stem.endswith(ending)), stem)
+    pgen, pvar, psam, compressed = (Path(stem + ending) for ending in _ENDINGS)
+    return [pgen, compressed if compressed.exists() and not pvar.exists() else pvar, psam]
+
+
+def _runs(breaks: Bools) -> Iterator[slice]:
+    """The stretches between the elements that start a new one, which the first must."""
+    return (slice(*ends) for ends in pairwise([*np.flatnonzero(breaks).tolist(), len(breaks)]))
+
+
+class PgenSource(Source):
+    def __init__(self, prefix: Path) -> None:
+        require("pgen", "pgenlib")
+        self.files = self._pgen, self._pvar, psam = _fileset(prefix)
+        self._header = pgen_header.read_header(self._pgen)
+        self.samples = read_psam(psam)
+        if len(self.samples) != self._header.samples:
+            raise InputError(
+                f"{psam} lists {len(self.samples):,} samples, but {self._pgen} has {self._header.samples:,}"
+            )
+        self.stated_chr_set = read_chr_set(self._pvar)
+        self._width = -(-len(self.samples) // 4)
+        self.has_dosages = bool((self._header.types & pgen_header.DOSAGE_BITS).any())
+        self.has_packed = not self.has_dosages
+        self._alleles: Bytes | None = None  # At each site. Known after one listing.
+        self._lock, self._idle_readers = threading.Lock(), list[Any]()
+
+    def close(self) -> None:
+        while self._idle_readers:
+            self._idle_readers.pop().close()
+
+    def _unreadable(self, sites: Ints, alleles: Ints) -> Bools:
+        """pgenlib has no dosages for each allele of a multiallelic site."""
+        return (alleles > 2) & (self._header.types[sites] & pgen_header.DOSAGE_BITS != 0)
+
+    def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
+        types, seen = self._header.types, 0
+        alleles = np.empty(len(types), np.uint8)
+        for chromosomes, positions, ids, alternatives, references in read_pvar(self._pvar):
+            first, seen = seen, seen + len(ids)
+            if seen > len(types):
+                continue
+            lists = pc.split_pattern(alternatives, ",")
+            starts = to_numpy(lists.offsets)
+            counts = np.diff(starts)
+            pooled = (counts == 1) & (types[first:seen] & pgen_header.MULTIALLELIC_BIT != 0)
+            if (wrong := np.flatnonzero(pooled | (counts + 1 >= 2**_ALLELE_BITS))).size:
+                name = ids[wrong[0]].as_py()
+                raise InputError(f"{self._pvar}: the ALT alleles of {name!r} do not match {self._pgen.name}")
+            alleles[first:seen], rows = counts + 1, np.repeat(np.arange(len(ids)), counts)
+            if len(rows) > len(ids):
+                chromosomes, positions, ids, references = (
+                    column.take(to_arrow(rows)) for column in (chromosomes, positions, ids, references)
+                )
+            locators = (first + rows << _ALLELE_BITS) + 1 + np.arange(len(rows)) - starts[rows]
+            unreadable = self._unreadable(first + rows, counts[rows] + 1)
+            columns = [chromosomes, positions, ids, lists.values, references]
+            yield pa.Table.from_arrays(
+                [*columns, to_arrow(locators), to_arrow(unreadable)], schema=VARIANT_SCHEMA
+            )
+        if seen != len(types):
+            raise InputError(f"{self._pvar} lists {seen:,} variants, but {self._pgen} has {len(types):,}")
+        self._alleles = alleles
+
+    def _allele_counts(self) -> Bytes:
+        with self._lock:
+            if self._alleles is None:
+                for _ in self.variants():
+                    pass
+        assert self._alleles is not None
+        return self._alleles
+
+    def _damaged(self) -> InputError:
+        return InputError(f"{self._pgen} is truncated or corrupt")
+
+    def _open_reader(self) -> Any:
+        from pgenlib import PgenReader
+
+        # Without these offsets, pgenlib pools a site's ALT alleles.
+        alleles, offsets = self._allele_counts(), None
+        if alleles.max() > 2:
+            offsets = np.zeros(len(alleles) + 1, np.uintp)
+            np.cumsum(alleles, dtype=np.uintp, out=offsets[1:])
+        # An absolute path cannot be taken for a URL.
+        return PgenReader(os.fsencode(self._pgen.absolute()), allele_idx_offsets=offsets)
+
+    @contextmanager
+    def _reader(self) -> Iterator[Any]:
+        try:
+            try:
+                reader = self._idle_readers.pop()
+            except IndexError:
+                reader = self._open_reader()
+            yield reader
+        except RuntimeError:
+            raise self._damaged() from None
+        self._idle_readers.append(reader)
+
+    def read(self, locators: Ints) -> Block:
+        sites, alleles = (locators >> _ALLELE_BITS).astype(np.uint32), locators & 2**_ALLELE_BITS - 1
+        with self._reader() as reader:
+            return (self._dosages if self.has_dosages else self._calls)(reader, sites, alleles)
+
+    def _dosages(self, reader: Any, sites: Ints, alleles: Ints) -> DosageBlock:
+        values = np.empty((len(sites), len(self.samples)))
+        alleles = np.where(self._unreadable(sites, self._allele_counts()[sites]), 0, alleles)
+        step = max(1, _CACHED_BYTES // values.strides[0]) if len(sites) else 1
+        for run in _runs((np.diff(alleles, prepend=-1) != 0) | (np.arange(len(sites)) % step == 0)):
+            rows, allele = values[run], alleles[run.start]
+            if not allele:
+                rows[:] = np.nan
+                continue
+            reader.read_dosages_list(sites[run], rows, allele)
+            if rows.view(np.uint64).max() > _BITS_OF_TWO:  # One pass finds all that is outside 0 to 2.
+                if rows.max() > 2:
+                    raise self._damaged()
+                np.copyto(rows, np.nan, where=rows == _MISSING)
+        return DosageBlock(values)
+
+    def _calls(self, reader: Any, sites: Ints, alleles: Ints) -> PackedBlock:
+        rows = np.zeros((len(sites), self._width), np.uint8)
+        storage, offsets = self._header.types[sites] & pgen_header.CALL_BITS, self._header.offsets
+        list_costs = _LIST_CALL_COST + _LIST_BYTE_COST * (offsets[sites + 1] - offsets[sites])
+        plain = (alleles == 1) & (storage == pgen_header.PLAIN_CALLS)
+        listed = (alleles == 1) & (storage == pgen_header.LISTED_CARRIERS) & (list_costs < len(self.samples))
+        self._copy_plain(offsets[sites[plain]], rows, np.flatnonzero(plain))
+        self._set_carriers(reader, sites[listed], rows, np.flatnonzero(listed))
+        step = max(1, _CACHED_BYTES // (4 * self._width))
+        counts = np.empty((min(step, len(sites)), 4 * self._width), np.int8)
+        for allele in np.unique(alleles[~(plain | listed)]):
+            others = np.flatnonzero(~(plain | listed) & (alleles == allele))
+            for first in range(0, len(others), step):
+                chosen = others[first : first + step]
+                reader.read_list(sites[chosen], counts, allele)
+                rows[chosen] = pack_counts(counts[: len(chosen)])
+        for first in range(0, len(rows), 2 * step):
+            recode_counts(rows[first : first + 2 * step])
+        return PackedBlock(rows, len(self.samples))
+
+    def _copy_plain(self, offsets: Ints, rows: Bytes, chosen: Ints) -> None:
+        """These records start with two bits a sample, which pgenlib would only spread out to a byte each."""
+        with self._pgen.open("rb", buffering=0) as file:
+            pieces = offsets // max(_CACHED_BYTES, self._width)
+            for run in _runs(np.diff(pieces, prepend=-1) != 0):
+                places = offsets[run] - offsets[run.start]
+                stored = os.pread(file.fileno(), places[-1] + self._width, offsets[run.start])
+                if len(stored) < places[-1] + self._width:
+                    raise self._damaged()
+                rows[chosen[run]] = sliding_window_view(np.frombuffer(stored, np.uint8), self._width)[places]
+
+    def _set_carriers(self, reader: Any, sites: Ints, rows: Bytes, chosen: Ints) -> None:
+        if not len(sites):
+            return
+        lists, calls = zip(*map(reader.read_sparse8, sites.tolist()), strict=True)
+        samples, codes = np.concatenate(lists), np.concatenate(calls).view(np.uint8) & 3
+        if samples.max(initial=0) >= len(self.samples):
+            raise self._damaged()
+        places = np.repeat(chosen * self._width, list(map(len, lists))) + (samples >> 2)
+        np.add.at(rows.reshape(-1), places, codes << 2 * (samples & 3).astype(np.uint8))

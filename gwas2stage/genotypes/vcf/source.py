@@ -1,0 +1,159 @@
+"""VCF, bgzipped VCF and BCF: a dosage where a sample has one, and otherwise GT.
+
+cyvcf2 cannot seek to a record, so the wanted ones are copied to a worker's file in memory. That is all that
+htslib ever opens: it would take a path such as s3://... for a URL.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+
+from gwas2stage.arrays import Ints, texts
+from gwas2stage.errors import InputError
+from gwas2stage.genome import Genome
+from gwas2stage.genotypes.coding import bed_rows, read_steps
+from gwas2stage.genotypes.extras import require
+from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
+from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, gather_flags
+from gwas2stage.genotypes.vcf import decoding as vcf_decoding
+from gwas2stage.genotypes.vcf.bgzf import BlockFile, Cursor
+from gwas2stage.genotypes.vcf.biallelic import fill_usual
+from gwas2stage.genotypes.vcf.decoding import STEPS, Batch, Wanted
+from gwas2stage.genotypes.vcf.index import read_index
+from gwas2stage.genotypes.vcf.records import TextRecords, open_records
+from gwas2stage.genotypes.workers import Worker, warm_up
+from gwas2stage.samples.ids import FEMALE, MALE, unsexed
+
+_BATCH_BYTES = 2**24
+_FILE_BYTES_FOR_WORKER = 2**22
+
+
+def _wanted(site: Site, genome: Genome) -> Wanted:
+    in_par = genome.canonical(site.chromosome) == "X" and genome.in_par(site.position)
+    copies = genome.copies("XY" if in_par else site.chromosome)
+    alternatives = len(site.alternatives) - (site.alternatives == ["."])
+    return Wanted(f"{site.chromosome}:{site.position}", copies.name, alternatives, [])
+
+
+class VcfSource(SiteSource):
+    def __init__(self, path: Path, threads: int) -> None:
+        require("vcf", "cyvcf2", "deflate")
+        indexes = (path.with_name(path.name + suffix) for suffix in (".csi", ".tbi"))
+        self._file, self._threads = BlockFile(path), threads
+        super().__init__(path, next(filter(Path.is_file, indexes), None) if self._file.is_bgzf else None)
+        with ExitStack() as unless_opened:
+            unless_opened.callback(self.close)
+            self._records = open_records(self._file)
+            if not isinstance(self._records, TextRecords):
+                warm_up(min(threads, 1 + self._file.size // _FILE_BYTES_FOR_WORKER))
+            if Cursor(self._file, self._records.first).at_end():
+                raise InputError(f"{path}: no variants")
+            names = self._records.samples
+            self.has_dosages, self.has_packed = self._records.has_dosages, not self._records.has_dosages
+            self.samples = unsexed(str(path), None, texts(names))
+            self.stated_chr_set = self._records.chr_set
+            unless_opened.pop_all()
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def _locators(self, offsets: Ints) -> Ints:
+        return self._file.ranks(offsets)
+
+    def _sites_from(self, offset: int, threads: int) -> Iterator[Site]:
+        with ThreadPoolExecutor(threads) as pool:
+            cursor = Cursor(self._file, offset, pool if threads > 1 and self._file.is_bgzf else None, threads)
+            while not cursor.at_end():
+                offset = cursor.tell()
+                if record := self._records.next(cursor):
+                    yield self._records.site(offset, record)
+
+    def _all_sites(self) -> Iterator[Site]:
+        return self._sites_from(self._records.first, self._threads)
+
+    def _sites_between(self, contig: Contig, start: int, end: int) -> Iterator[Site]:
+        landmark = max(int(np.searchsorted(contig.bounds, start)) - 1, 0)
+        last = min(int(np.searchsorted(contig.bounds, end)), len(contig.offsets) - 1)
+        # Reading ahead is wasted on a short region.
+        threads = self._threads if last - landmark > 16 else 1
+        for site in self._sites_from(int(contig.offsets[landmark]), threads):
+            if site.chromosome != contig.name or site.position > end:
+                return
+            if site.position >= start:
+                yield site
+
+    def _read_index(self, index: Path) -> tuple[list[Contig], int]:
+        contigs, end = read_index(index, self._records.contigs)
+        # An index records nothing about its file, so look where it says that the records start and end.
+        with suppress(InputError, OSError):
+            if contigs and self._file.ends_at(end):
+                first = next(self._sites_from(int(contigs[0].offsets[0]), 1), None)
+                if first and (first.offset, first.chromosome) == (self._records.first, contigs[0].name):
+                    return contigs, end
+        raise StaleIndexError
+
+    def _batches(self, worker: Worker, offsets: Ints, places: Ints) -> Iterator[tuple[slice, Batch]]:
+        """Copy the variants' records to the worker's file, some at a time."""
+        cursor, copy, done = Cursor(self._file, self._records.first), worker.scratch, 0
+        most_rows, sex = max(1, _BATCH_BYTES // (4 * len(self.samples))), self.samples.sex
+        while done < len(offsets):
+            copy.seek(0)
+            copy.write(self._records.header)
+            first, records, size = done, list[Wanted](), 0
+            while done < min(len(offsets), first + most_rows) and size < _BATCH_BYTES:
+                if done == first or offsets[done] != offsets[done - 1]:
+                    cursor.seek(int(offsets[done]))
+                    record = self._records.next(cursor)
+                    records.append(_wanted(self._records.site(int(offsets[done]), record), self.genome))
+                    size += copy.write(self._records.for_htslib(record))
+                records[-1].places.append(int(places[done]))
+                done += 1
+            copy.truncate()
+            copy.seek(0)  # Off Linux, the worker shares this position.
+            yield (
+                slice(first, done),
+                Batch(copy.fileno(), records, sex == MALE, sex == FEMALE, self.has_dosages),
+            )
+
+    def _ploidies(self, offsets: Ints) -> Ints:
+        with self._worker() as worker:
+            batches = self._batches(worker, offsets, np.zeros_like(offsets))
+            return np.concatenate([worker.call(vcf_decoding.ploidies, batch) for _, batch in batches])
+
+    def _fill_usual(self, offsets: Ints, out: np.ndarray) -> Ints:
+        """Fill the rows that need no htslib, and list the others."""
+        if not isinstance(self._records, TextRecords):
+            return np.arange(len(offsets))
+        cursor = Cursor(self._file, self._records.first)
+        others = []
+        counts = np.zeros((1, 4 * out.shape[1]), np.int8)
+        for index, offset in enumerate(offsets.tolist()):
+            cursor.seek(offset)
+            row = out[index] if self.has_dosages else counts[0, : len(self.samples)]
+            if not fill_usual(self._records.next(cursor), row):
+                others.append(index)
+            elif not self.has_dosages:
+                out[index] = bed_rows(counts)
+        return np.array(others, np.int64)
+
+    def read(self, locators: Ints) -> Block:
+        samples, (offsets, places) = len(self.samples), self._locate(locators)
+        width, kind = (samples, np.float64) if self.has_dosages else (-(-samples // 4), np.uint8)
+        out, haploid = np.empty((len(locators), width), kind), []
+        if (others := self._fill_usual(offsets, out)).size:
+            with self._worker() as worker:
+                for rows, batch in self._batches(worker, offsets[others], places[others]):
+                    shape = len(others[rows]), width
+                    if self.has_dosages:
+                        haploid.append((others[rows], worker.call(vcf_decoding.dosages, batch)))
+                        read_steps(worker.shared, STEPS, decoded := np.empty(shape))
+                        out[others[rows]] = decoded
+                    else:
+                        haploid.append((others[rows], worker.call(vcf_decoding.calls, batch)))
+                        out[others[rows]] = np.ndarray(shape, np.uint8, worker.shared)
+        flags = gather_flags(haploid, len(out))
+        return DosageBlock(out, flags) if self.has_dosages else PackedBlock(out, samples, flags)

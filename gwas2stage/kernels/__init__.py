@@ -1,1 +1,0 @@
-"""Blocks of genotypes times null models. No I/O."""

@@ -1,0 +1,1 @@
+"""Blocks of genotypes times columns of weights, behind one protocol. No I/O."""

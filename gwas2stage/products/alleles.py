@@ -1,0 +1,152 @@
+"""Allele counts in a trait's samples, by ploidy."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
+
+from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.compiled.jit import kernel
+from gwas2stage.genome import Copies
+from gwas2stage.genotypes.source import Block, PackedBlock, pack_flags
+from gwas2stage.options.study import QualityOptions
+from gwas2stage.products.interface import OBSERVED, SQUARES, TOTAL, Moments, centred_squares
+from gwas2stage.samples.ids import FEMALE, MALE
+
+# Genotyping errors leave a few haploid samples heterozygous. A diploid site leaves most of its carriers so.
+_LEAST_DIPLOID_CALLS, _LEAST_DIPLOID_SHARE = 3, 0.2
+
+
+@dataclass(frozen=True)
+class Haploids:
+    """For each variant, the haploid calls of a trait's samples."""
+
+    observed: Floats  # After the heterozygous ones were made missing.
+    allele_sum: Floats  # Of calls coded 0 or 2.
+    heterozygous: Floats
+    too_few_males: bool = False  # On Y, the trait has no null model of males alone.
+
+    @property
+    def look_diploid(self) -> Bools:
+        carriers = self.allele_sum / 2
+        minor = np.minimum(carriers, self.observed - carriers) + self.heterozygous
+        return (self.heterozygous >= _LEAST_DIPLOID_CALLS) & (
+            self.heterozygous > _LEAST_DIPLOID_SHARE * minor
+        )
+
+
+class Ploidy:
+    """A call is haploid if the file writes it so, or if its chromosome and the sample's sex say so."""
+
+    def __init__(
+        self, kernel: ModuleType, copies: Copies, sex: Ints, sample_sets: Sequence[Ints], stated: bool
+    ) -> None:
+        """`stated` means that the file writes males as haploid, except at the records where they are not."""
+        everyone = np.full(len(sex), copies is Copies.ONE)
+        haploid = {Copies.X: sex == MALE, Copies.Y: sex != FEMALE}.get(copies, everyone)
+        without = (sex == FEMALE) & (copies is Copies.Y)
+        self._blank = kernel.blanker(np.flatnonzero(haploid), np.flatnonzero(without), len(sex))
+        self._by_sex, self._others = haploid.any() or without.any(), pack_flags(~haploid)
+        self._counters = [
+            [kernel.Counter(samples[chosen[samples]], len(sex)) for samples in sample_sets]
+            for chosen in (haploid, ~haploid)
+        ]
+        self._males = pack_flags(haploid) if stated else None
+        self._too_few_males = [copies is Copies.Y and (sex[samples] != MALE).any() for samples in sample_sets]
+
+    def _diploid_records(self, block: Block) -> Ints:
+        """The majority decides, since a lone male's 0/1 or . is only a failed call."""
+        if self._males is None or block.haploid is None:
+            return np.arange(0 if self._males is None else len(block))
+        written = np.bitwise_count(block.haploid & self._males).sum(axis=1)
+        return np.flatnonzero(2 * written <= np.bitwise_count(self._males).sum())
+
+    def clean(self, block: Block) -> list[Haploids]:
+        """Make the impossible calls missing, and count the haploid calls of each set of samples."""
+        counts = np.zeros((len(self._too_few_males), 3, len(block)))
+        if self._by_sex:
+            before = [counter.moments(block).missing for counter in self._counters[0]]
+            diploid = self._diploid_records(block)
+            calls = block.rows if isinstance(block, PackedBlock) else block.values
+            spared = calls[diploid]
+            self._blank(block)
+            calls[diploid] = spared
+            for count, counter, missing in zip(counts, self._counters[0], before, strict=True):
+                moments = counter.moments(block)
+                count += moments.observed, moments.allele_sum, moments.missing - missing
+            counts[..., diploid] = 0
+        if block.haploid is not None and (block.haploid & self._others).any():
+            written = block.only(block.haploid)
+            for count, counter in zip(counts, self._counters[1], strict=True):
+                moments = counter.moments(written)
+                count[:2] += moments.observed, moments.allele_sum
+        return [
+            Haploids(count[0], count[1], count[2], few)
+            for count, few in zip(counts, self._too_few_males, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Alleles:
+    frequency: Floats  # Of the effect allele. NaN without calls.
+    minor_count: Floats
+    minor_frequency: Floats
+    info: Floats
+    varies: Bools
+    passing: Bools  # The filters.
+
+
+@kernel()
+def _count(
+    moments: Floats,
+    baseline: Floats,
+    samples: int,
+    haploids: Floats,
+    limits: Floats,
+    out: Floats,
+    flags: Bools,
+) -> None:
+    most_missing, least_frequency, least_count, least_info = limits[0], limits[1], limits[2], limits[3]
+    for variant in range(len(baseline)):
+        observed = moments[OBSERVED, variant]
+        total = moments[TOTAL, variant]
+        squares = moments[SQUARES, variant]
+        effect, single = total + baseline[variant] * observed, 0.0
+        if len(haploids):
+            single, effect = haploids[0, variant], effect - haploids[1, variant] / 2
+        alleles = 2 * observed - single
+        effect = min(max(effect, 0.0), alleles)
+        minor, frequency = min(effect, alleles - effect), effect / alleles
+        centred = centred_squares(observed, total, squares, squares)
+        info = centred / (2 * (observed + single) * frequency * (1 - frequency)) if minor > 0 else math.nan
+        out[0, variant] = frequency
+        out[1, variant] = minor
+        out[2, variant] = minor / alleles
+        out[3, variant] = info
+        flags[0, variant] = centred > 0
+        flags[1, variant] = (
+            ((samples - observed) / samples <= most_missing)
+            & (minor >= least_count)
+            & ((least_frequency == 0) | (minor / alleles >= least_frequency))
+            & ((least_info == 0) | (info >= least_info))
+        )
+
+
+def count_alleles(moments: Moments, haploids: Haploids | None, filters: QualityOptions) -> Alleles:
+    """A haploid sample counts once."""
+    single = np.empty((0, 0)) if haploids is None else np.array([haploids.observed, haploids.allele_sum])
+    # Sums of dosages are rounded.
+    least = [limit * (1 - 1e-12) for limit in (filters.maf, filters.mac, filters.min_info)]
+    out, flags = np.empty((4, len(moments.baseline))), np.empty((2, len(moments.baseline)), bool)
+    _count(
+        moments.sums,
+        moments.baseline,
+        moments.samples,
+        single,
+        np.array([filters.geno, *least], float),
+        out,
+        flags,
+    )
+    return Alleles(out[0], out[1], out[2], out[3], flags[0], flags[1])

@@ -1,1 +1,0 @@
-"""The commands as library calls, and the loop that they share."""

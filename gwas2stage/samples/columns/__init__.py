@@ -1,0 +1,1 @@
+"""What a table's columns mean: traits, covariates, groups and missing values."""

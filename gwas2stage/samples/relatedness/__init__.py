@@ -1,0 +1,1 @@
+"""Relationship matrices in other programs' formats, and what fitting them will cost."""

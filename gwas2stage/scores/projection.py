@@ -1,0 +1,225 @@
+"""One null model's share of the products, to U = g'Pr and V = g'Pg, with a bound on their rounding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.compiled.jit import inline, kernel
+from gwas2stage.models.regression import Fit
+from gwas2stage.products.interface import (
+    OBSERVED,
+    SQUARES,
+    TOTAL,
+    Moments,
+    Reading,
+    centred_squares,
+    mean_of,
+    squares_about,
+)
+
+COLLINEAR_SHARE = 1e-8  # Of a variant's variance left by the design. Rounding blurs anything smaller.
+_TOLERANCE, _MIXED_TOLERANCE = 0.9e-6, 6e-6
+_ERROR_SDS = 5  # The SD is itself an upper bound, so this is about six true SDs.
+_STRIP = 128  # Variants at a time, so that each step is a short vector loop on cached numbers.
+_OUTCOME, _FIRST_OF_BASIS, _END_OF_BASIS, _ADJUSTED = range(4)  # Of a fit's places.
+_NO_WHITENING, _NOT_MIXED = np.empty((0, 0)), np.empty((0, 0))
+
+
+@dataclass(frozen=True)
+class Scores:
+    """For one null model. Missing calls are at the mean."""
+
+    moments: Moments
+    squares: Floats  # Of the centred dosages. Zero for a constant one.
+    unexplained: Floats  # What the covariates leave of `squares`.
+    scores: Floats  # U: (fits, variants)
+    variances: Floats  # V: (fits, variants)
+
+
+@inline
+def _add_centred(
+    out: Floats, sign: int, sums: Floats, totals: Floats, column: int, first: int, mean: Floats
+) -> None:
+    """A column's products with dosages that are centred, and zero where missing."""
+    weighted, at_missing, total = sums[0, column, first:], sums[-1, column, first:], totals[column]
+    has_missing = len(sums) - 1
+    for place in range(len(mean)):
+        out[place] += sign * (weighted[place] - (total - has_missing * at_missing[place]) * mean[place])
+
+
+@inline
+def _add_scaled(out: Floats, scale: float, values: Floats) -> None:
+    for place in range(len(values)):
+        out[place] += scale * values[place]
+
+
+@inline
+def _add_squared(out: Floats, scale: float, values: Floats) -> None:
+    for place in range(len(values)):
+        out[place] += scale * values[place] * values[place]
+
+
+@inline
+def _clear(values: Floats) -> None:
+    for place in range(len(values)):
+        values[place] = 0
+
+
+@kernel()
+def _project_out_covariates(
+    own: Floats,
+    whole: Floats,
+    lacked: Floats,
+    sums: Floats,
+    totals: Floats,
+    lacked_sums: Floats,
+    lacked_totals: Floats,
+    whitening: Floats,
+    noise: float,
+    lacked_noise: float,
+    scratch: Floats,
+    out: Floats,
+) -> None:
+    """`out` gets the mean, the centred squares, what the covariates leave, and its squared relative error."""
+    for first in range(0, own.shape[1], _STRIP):
+        end = min(first + _STRIP, own.shape[1])
+        mean, along, explained = out[0, first:end], scratch[-1, : end - first], scratch[-2, : end - first]
+        for place in range(len(mean)):
+            mean[place] = mean_of(own[TOTAL, first + place], own[OBSERVED, first + place])
+        _clear(explained)
+        for column in range(len(scratch) - 2):
+            centred = scratch[column, : end - first]
+            _clear(centred)
+            _add_centred(centred, 1, sums, totals, column, first, mean)
+            if len(whitening):
+                _add_centred(centred, -1, lacked_sums, lacked_totals, column, first, mean)
+                _clear(along)
+                for earlier in range(column + 1):
+                    _add_scaled(along, whitening[column, earlier], scratch[earlier, : end - first])
+            _add_squared(explained, 1.0, along if len(whitening) else centred)
+        for place in range(len(mean)):
+            v, about = first + place, mean[place]
+            squares = centred_squares(own[OBSERVED, v], own[TOTAL, v], own[SQUARES, v], whole[SQUARES, v])
+            rounding = noise * squares_about(about, whole[OBSERVED, v], whole[TOTAL, v], whole[SQUARES, v])
+            rounding += lacked_noise * squares_about(
+                about, lacked[OBSERVED, v], lacked[TOTAL, v], lacked[SQUARES, v]
+            )
+            left = squares - explained[place]
+            out[1, v], out[2, v] = squares, left
+            out[3, v] = rounding * explained[place] / 4 / max(left, COLLINEAR_SHARE * squares) ** 2
+
+
+@kernel()
+def _score_fits(
+    projected: Floats,
+    sums: Floats,
+    totals: Floats,
+    steps: Floats,
+    places: Ints,
+    dispersions: Floats,
+    weighted: Floats,
+    scratch: Floats,
+    out: Floats,
+    coarse: Bools,
+) -> None:
+    """`out` gets U and V. `coarse` is set where z or the standard error could be too far off."""
+    for first in range(0, len(coarse), _STRIP):
+        end, mixed_fits = min(first + _STRIP, len(coarse)), 0
+        mean, squares, left = projected[0, first:end], projected[1, first:end], projected[2, first:end]
+        shared_error, flags = projected[3, first:end], coarse[first:end]
+        along, error = scratch[0, : end - first], scratch[1, : end - first]
+        for place in range(len(mean)):
+            flags[place] |= (squares[place] > 0) & (shared_error[place] > (_TOLERANCE / _ERROR_SDS) ** 2)
+        for fit in range(len(places)):
+            scores, variances = out[0, fit, first:end], out[1, fit, first:end]
+            _clear(scores)
+            _clear(variances)
+            _clear(error)
+            _add_centred(scores, 1, sums, totals, places[fit, _OUTCOME], first, mean)
+            mixed = places[fit, _END_OF_BASIS] > 0
+            if mixed:
+                _add_scaled(variances, 1.0, weighted[mixed_fits, first:end])
+                mixed_fits += 1
+                for column in range(places[fit, _FIRST_OF_BASIS], places[fit, _END_OF_BASIS]):
+                    _clear(along)
+                    _add_centred(along, 1, sums, totals, column, first, mean)
+                    _add_squared(variances, -1.0, along)
+                    _add_squared(error, steps[column] ** 2 / 4, along)
+                for place in range(len(mean)):
+                    error[place] *= squares[place] / variances[place] ** 2
+            else:
+                _add_scaled(variances, 1.0, left if places[fit, _ADJUSTED] else squares)
+                _add_scaled(error, 1.0, shared_error)
+            noise = steps[places[fit, _OUTCOME]] ** 2 / 4 / dispersions[fit]
+            allowed = ((_MIXED_TOLERANCE if mixed else _TOLERANCE) / _ERROR_SDS) ** 2
+            for place in range(len(mean)):
+                testable = (squares[place] > 0) & (left[place] > COLLINEAR_SHARE * squares[place])
+                flags[place] |= testable & (
+                    noise * squares[place] > (allowed - error[place]) * abs(variances[place])
+                )
+
+
+class Projection:
+    """Where a null model's columns are among the products, whose first are the shared `covariates`."""
+
+    def __init__(self, covariates: int, subset: int | None, whitening: Floats) -> None:
+        """`subset` has the samples that the model lacks. `whitening`, which is lower triangular, makes the
+        covariates orthonormal on the others."""
+        self._covariates, self._subset = covariates, subset
+        self._whitening = _NO_WHITENING if subset is None else np.ascontiguousarray(whitening)
+        self._magnification = np.linalg.norm(self._whitening, 2) ** 2 if self._whitening.size else 1.0
+        self._places, self._dispersions = np.empty((0, 4), np.int64), np.empty(0)
+
+    def add_fit(self, fit: Fit, outcome: int, basis: range) -> None:
+        """The column of P r, and those of a mixed model's basis."""
+        self._places = np.vstack([self._places, [outcome, basis.start, basis.stop, fit.rank > 1]])
+        self._dispersions = np.append(self._dispersions, fit.outcome_squares / fit.residual_df)
+
+    @property
+    def mixed(self) -> Bools:
+        return self._places[:, _END_OF_BASIS] > 0
+
+    def moments(self, readings: list[Reading]) -> Moments:
+        whole = readings[0].moments
+        return whole if self._subset is None else whole - readings[self._subset + 1].moments
+
+    def _noise(self, reading: Reading) -> float:
+        return float(
+            self._magnification * max(reading.products.steps[: self._covariates].tolist(), default=0) ** 2
+        )
+
+    def scores(self, readings: list[Reading], own: Moments, weighted: Floats | None, coarse: Bools) -> Scores:
+        """`weighted` is g'Wg for the mixed fits. `coarse` is set where the weights need more digits."""
+        whole, lacked = readings[0], readings[0 if self._subset is None else self._subset + 1]
+        sums, totals = whole.products.sums, whole.products.totals
+        scratch = np.empty((self._covariates + 2, _STRIP))
+        projected, out = np.empty((4, len(coarse))), np.empty((2, len(self._places), len(coarse)))
+        _project_out_covariates(
+            own.sums,
+            whole.moments.sums,
+            lacked.moments.sums,
+            sums,
+            totals,
+            lacked.products.sums,
+            lacked.products.totals,
+            self._whitening,
+            self._noise(whole),
+            0.0 if lacked is whole else self._noise(lacked),
+            scratch,
+            projected,
+        )
+        weighted = _NOT_MIXED if weighted is None else np.ascontiguousarray(weighted)
+        _score_fits(
+            projected,
+            sums,
+            totals,
+            whole.products.steps,
+            self._places,
+            self._dispersions,
+            weighted,
+            scratch,
+            out,
+            coarse,
+        )
+        return Scores(own, projected[1], projected[2], out[0], out[1])

@@ -1,0 +1,1 @@
+"""The quadratic form g'Wg of a mixed model."""

@@ -1,0 +1,280 @@
+"""Tables and genotypes to the fitted null models of a study."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gwas2stage.approaches import APPROACHES
+from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.errors import InputError
+from gwas2stage.genome import Copies, Genome
+from gwas2stage.genotypes.selection import find_variants
+from gwas2stage.genotypes.source import Source
+from gwas2stage.models.design import build_design, encode
+from gwas2stage.models.null import NullModel, fit_null_model
+from gwas2stage.options.study import NULL_GROUPS, ApproachOptions, MixedOptions, ModelOptions, SampleOptions
+from gwas2stage.products import dosage
+from gwas2stage.products.alleles import Ploidy
+from gwas2stage.progress import log
+from gwas2stage.results.provenance import option_files
+from gwas2stage.samples.assemble import assemble_cohort
+from gwas2stage.samples.cohort import Cohort
+from gwas2stage.samples.ids import MALE, UNKNOWN_SEX
+from gwas2stage.samples.lists import read_words
+from gwas2stage.samples.relatedness.memory import refuse_too_many_fits
+from gwas2stage.samples.sex import agreed_sex, doubted_sex, read_sex
+from gwas2stage.study.score_file import write_scores
+from gwas2stage.study.structure import check_structure
+
+MAX_CONDITIONS = 1000
+_SEX_COVARIATE = "male (for chromosome X)"
+SEX_CHROMOSOMES = ("X", "Y")
+# The keys of run.json for the models that differ from the autosomes'.
+OWN_MODEL_KEYS = {"X": "chromosome_x_null_models", "Y": "chromosome_y_null_models"}
+
+Models = tuple[NullModel, ...]  # One for each trait.
+
+
+class NullOptions(NamedTuple):
+    """All that decides the null models, beside the genotypes."""
+
+    model: ModelOptions
+    approach: ApproachOptions
+    mixed: MixedOptions
+    samples: SampleOptions
+
+    @classmethod
+    def among(cls, keywords: Mapping[str, Any]) -> "NullOptions":
+        return cls._make(group.among(keywords) for group in NULL_GROUPS)
+
+    def files(self) -> list[Path]:
+        files = option_files([self.model, self.samples])
+        if self.mixed.grm:
+            from gwas2stage.samples.relatedness.formats import relatedness_files
+
+            files += [file for path in self.mixed.grm for file in relatedness_files(path)]
+        return files
+
+
+@dataclass(frozen=True)
+class Study:
+    models: Models  # For every chromosome that has none of its own.
+    own_models: Mapping[str, Models]  # By canonical name. A trait that needs nothing else keeps its model.
+    genome: Genome
+    sex: Ints  # Of every sample of the genotypes.
+    record: dict[str, Any]  # For run.json: conventions, samples and null models.
+
+    def models_for(self, chromosome: str) -> Models:
+        """The null models that test a chromosome, by its canonical name."""
+        if chromosome not in self.own_models and depends_on_sex(self.genome, [chromosome]):
+            refuse_unfitted(chromosome, self.sex, "the study")
+        return self.own_models.get(chromosome, self.models)
+
+    @property
+    def groups(self) -> list[tuple[int, int, str]]:
+        """For each trait and approach: the trait's index, and the approach's index and name."""
+        return [(t, a, name) for t, model in enumerate(self.models) for a, name in enumerate(model.fits)]
+
+
+def depends_on_sex(genome: Genome, chromosomes: Collection[str]) -> list[str]:
+    return [name for name in SEX_CHROMOSOMES if name in chromosomes and not genome.is_haploid]
+
+
+def refuse_unfitted(chromosome: str, sex: Ints, holder: object) -> NoReturn:
+    if chromosome == "Y" and not sex.any():
+        raise InputError(
+            "chromosome Y is tested in males alone, and no sample's sex is known: give --sex, leave it out"
+            " with --chr 1-22,X, or give --chr-set if the species is not human"
+        )
+    raise InputError(f"{holder} has no models for chromosome {chromosome}: fit them with its genotypes")
+
+
+def states_ploidy(source: Source, copies: Copies) -> bool:
+    return copies is Copies.X and bool(source.sex_by_ploidy().any())
+
+
+def conditioning_records(source: Source, options: ModelOptions) -> list[dict[str, Any]]:
+    listed = read_words(options.condition_list).to_pylist() if options.condition_list else []
+    if options.condition_list and not listed:
+        raise InputError(
+            f"{options.condition_list} lists no variant, so --condition-list would adjust for none"
+        )
+    ids = list(dict.fromkeys([*options.condition, *listed]))
+    if len(ids) > MAX_CONDITIONS:
+        raise InputError(f"{len(ids):,} conditioning variants are past the limit of {MAX_CONDITIONS:,}")
+    if not ids:
+        return []
+    found = find_variants(source, ids)
+    names, codes = source.genome.classify(found)
+    return [
+        record | {"chromosome": names[code]} for record, code in zip(found.to_pylist(), codes, strict=True)
+    ]
+
+
+def _conditions(source: Source, options: ModelOptions, sex: Ints) -> dict[str, Floats]:
+    conditions = {}
+    for variant in conditioning_records(source, options):
+        if variant["unreadable"]:
+            raise InputError(f"the conditioning variant {variant['id']!r} is at a site that cannot be read")
+        block = source.read(np.array([variant["locator"]])).unpacked()
+        if (copies := source.genome.copies(variant["chromosome"])) is not Copies.TWO:
+            everyone = [np.arange(len(source.samples))]
+            ploidy = Ploidy(dosage, copies, sex, everyone, states_ploidy(source, copies))
+            if ploidy.clean(block)[0].look_diploid[0]:
+                raise InputError(
+                    f"the conditioning variant {variant['id']!r} is heterozygous in many haploid samples:"
+                    " give --split-par or --chr-set, or correct the sex codes"
+                )
+        conditions[variant["id"]] = block.values[0].astype(float)
+    return conditions
+
+
+def _each_trait(cohort: Cohort, fit: Callable[[str], NullModel], threads: int, context: str = "") -> Models:
+    def named(trait: str) -> NullModel:
+        try:
+            return fit(trait)
+        except InputError as error:
+            raise InputError(f"trait {trait!r}{context}: {error}") from None
+
+    if cohort.relatedness or cohort.random_effects:  # One fit at a time: it is large, and BLAS has the cores.
+        with threadpool_limits(threads):
+            return tuple(map(named, cohort.traits))
+    with ThreadPoolExecutor(threads) as pool:
+        return tuple(pool.map(named, cohort.traits))
+
+
+def _among(cohort: Cohort, chosen: Bools) -> Cohort:
+    return replace(cohort, traits={name: np.where(chosen, y, np.nan) for name, y in cohort.traits.items()})
+
+
+def _x_models(
+    cohort: Cohort, doubted: Bools, models: Models, options: ApproachOptions, threads: int
+) -> Models:
+    known = cohort.ids.sex != UNKNOWN_SEX
+    if not known.any():
+        log.warning(
+            "the genotypes give no sample's sex, so chromosome X is counted as diploid in everyone, and is"
+            " adjusted for the covariates alone: name a column that gives sex with --sex"
+        )
+        return models
+    numeric = {**cohort.numeric, _SEX_COVARIATE: (cohort.ids.sex == MALE).astype(float)}
+    with_sex = replace(_among(cohort, known), numeric=numeric)
+    covariates, sex_column = encode(cohort.samples, numeric, cohort.categorical), len(cohort.numeric)
+    autosomal = {model.trait: model for model in models}
+
+    def fit(trait: str) -> NullModel:
+        model = autosomal[trait]
+        rows = model.design.rows[known[model.design.rows]]
+        columns = [column + (column >= sex_column) for column in model.design.columns]
+        adds_sex = len(rows) and sex_column in build_design(covariates, rows, [*columns, sex_column]).columns
+        if not adds_sex and not doubted[model.design.rows].any():
+            return model
+        return fit_null_model(with_sex, covariates, trait, options)
+
+    return _each_trait(cohort, fit, threads, " on chromosome X, in the samples of known sex")
+
+
+def _y_models(cohort: Cohort, models: Models, options: ApproachOptions, threads: int) -> Models:
+    """A trait with too few males keeps the autosomes' model, under which Y gets rows and no tests."""
+    male = cohort.ids.sex == MALE
+    males, autosomal = _among(cohort, male), {model.trait: model for model in models}
+
+    def fit(trait: str) -> NullModel:
+        model = autosomal[trait]
+        if male[model.design.rows].all():
+            return model
+        try:
+            return fit_null_model(males, model.design.covariates, trait, options)
+        except InputError as error:
+            log.warning(f"chromosome Y is not tested for {trait}: in its males, {error}")
+            return model
+
+    return _each_trait(cohort, fit, threads)
+
+
+def _log_models(models: Collection[NullModel], context: str = "") -> None:
+    dropped = defaultdict(list)
+    for model in models:
+        if names := model.record["dropped_covariates"]:
+            dropped[", ".join(names)].append(model.trait)
+        log.info(
+            f"Null model of {model.trait}{context}: {model.record['n']:,} samples, rank {model.design.rank}"
+        )
+        for name, fit in {"stage 1": model.record["stage_1"], **model.record["approaches"]}.items():
+            if "variance_components" in fit:
+                terms = ", ".join(map(_describe_component, fit["variance_components"]))
+                log.info(f"  {name}: {terms}; REML converged in {fit['iterations']} iterations")
+    for names, traits in dropped.items():
+        # The models of X and Y drop what stands for sex as a matter of course.
+        (log.info if context else log.warning)(
+            f"dropped as constant or collinear for {', '.join(traits)}{context}: {names}"
+        )
+
+
+def _describe_component(component: dict[str, Any]) -> str:
+    error = component["standard_error"]
+    return f"{component['term']} {component['estimate']:.4g} (SE {'NA' if error is None else f'{error:.2g}'})"
+
+
+def fit_study(
+    source: Source,
+    options: NullOptions,
+    chromosomes: Callable[[], Collection[str]],
+    threads: int,
+    overwrite: bool,
+) -> Study:
+    """`chromosomes` gives the canonical names to test. It is asked last, while they may still be read."""
+    sexes = {source.samples.source: source.samples.sex, **read_sex(source.samples, options.model)}
+    sex = agreed_sex(sexes)
+    conditions = _conditions(source, options.model, sex)
+    cohort = assemble_cohort(
+        source.samples, options.model, options.samples, options.approach, options.mixed, conditions
+    )
+    refuse_too_many_fits(cohort, len(options.approach.approach or APPROACHES))
+    covariates = encode(cohort.samples, cohort.numeric, cohort.categorical)
+    models = _each_trait(
+        cohort, lambda trait: fit_null_model(cohort, covariates, trait, options.approach), threads
+    )
+    _log_models(models)
+    if options.approach.write_scores:
+        write_scores(Path(options.approach.write_scores), cohort.ids, models, overwrite)
+    own_models: dict[str, Models] = {}
+    sexed = depends_on_sex(source.genome, chromosomes())
+    check_structure(source, models, bool(cohort.relatedness or cohort.random_effects))
+    if sexed:
+        sexes["their ploidy on X"] = source.sex_by_ploidy()
+        sex, doubted = agreed_sex(sexes), doubted_sex(cohort, sexes)
+        sex[cohort.samples[doubted]] = UNKNOWN_SEX
+        cohort = replace(cohort, ids=replace(cohort.ids, sex=sex[cohort.samples]))
+        if "X" in sexed:
+            own_models["X"] = _x_models(cohort, doubted, models, options.approach, threads)
+        if "Y" in sexed and sex.any():
+            own_models["Y"] = _y_models(cohort, models, options.approach, threads)
+    differing = {name: [m for m in own_models.get(name, ()) if m not in models] for name in SEX_CHROMOSOMES}
+    _log_models(differing["X"], " on chromosome X, with sex")
+    _log_models(differing["Y"], " on chromosome Y, in males")
+    record = {
+        "conventions": {
+            "rank_offset": options.approach.rank_offset,
+            "rank_within": options.approach.rank_within,
+            "rescale": options.approach.rescale,
+            "permutation_seed": options.model.permute,
+            "conditioning_variants": list(conditions),
+            "missing_calls": "the mean of the trait's samples",
+            "haploid_calls": "0 or 2, counted once in frequencies",
+        },
+        "genome": source.genome.record,
+        "samples": cohort.accounting,
+        "null_models": {model.trait: model.record for model in models},
+        **{
+            key: {model.trait: model.record for model in differing[name]}
+            for name, key in OWN_MODEL_KEYS.items()
+        },
+    }
+    return Study(models, own_models, source.genome, sex, record)

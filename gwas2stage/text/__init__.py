@@ -1,0 +1,1 @@
+"""Delimited and Parquet tables, as users save them."""

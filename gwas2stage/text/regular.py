@@ -1,0 +1,98 @@
+"""The quick way through a regular text table: Arrow parses it a block at a time.
+
+It gives up on anything doubtful. Reading row by row then gives the answer, or names the line at fault.
+"""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gwas2stage.text.cells import MISSING_SPELLINGS, are_filled
+from gwas2stage.text.limits import MAX_LINE_LENGTH
+from gwas2stage.text.lines import BLANKS, TextFile
+
+_UNEVEN_GAPS = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
+
+
+def _single_spaced(block: bytes) -> bytes:
+    """Aligned columns, with one space between cells and none at the ends of lines."""
+    data = np.frombuffer(b"\n" + block.replace(b"\t", b" ").replace(b"\r", b"\n") + b"\n", np.uint8)
+    space, newline = data == ord(" "), data == ord("\n")
+    if (needless := space[1:] & (space | newline)[:-1]).any():
+        data = data[1:][~needless]
+    return data.tobytes().replace(b" \n", b"\n")
+
+
+class _Parser:
+    def __init__(
+        self, delimiter: str, width: int, named: int, text: Collection[int], floats: Collection[int]
+    ) -> None:
+        self._delimiter, self._text, self._surplus = delimiter, text, range(named, width)
+        self._blank_rows = re.compile(rf"(?m)^[ \t\r{delimiter}]*(\n|\Z)".encode())
+        types = {str(at): pa.string() for at in (*text, *self._surplus)}
+        types |= {str(at): pa.float64() for at in floats}
+        self._options = (
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=2 * MAX_LINE_LENGTH, column_names=list(map(str, range(width)))
+            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, include_columns=list(types), null_values=MISSING_SPELLINGS
+            ),
+        )
+
+    def without_blank_rows(self, block: bytes) -> bytes:
+        return self._blank_rows.sub(b"", block)
+
+    def parse(self, block: bytes) -> pa.Table | None:
+        quoted = b'"' in block
+        if self._delimiter == BLANKS and not quoted:
+            block = _single_spaced(block)
+        elif self._delimiter == BLANKS and any(gap in b"\n" + block + b"\n" for gap in _UNEVEN_GAPS):
+            return None
+        try:
+            table = pyarrow.csv.read_csv(pa.BufferReader(block), *self._options)
+        except pa.ArrowInvalid:
+            return None
+        if quoted and len(table) != block.strip(b"\r\n").count(b"\n") + 1:  # A quote may have swallowed rows.
+            return None
+        columns, filled = table.columns, np.zeros(len(table), bool)
+        for index, at in enumerate((*self._text, *self._surplus)):
+            columns[index] = cells = pc.utf8_trim_whitespace(columns[index])
+            has_text = are_filled(cells)
+            if at in self._surplus and has_text.any():
+                return None
+            if quoted and pc.any(pc.match_substring_regex(cells, '^"|[\r\n]')).as_py():
+                return None
+            filled |= has_text
+        return pa.Table.from_arrays(columns, schema=table.schema) if filled.all() else None
+
+
+def read_regular(
+    file: TextFile,
+    delimiter: str,
+    first_line: int,
+    width: int,
+    named: int,
+    text: Collection[int],
+    floats: Collection[int] = (),
+) -> dict[int, pa.ChunkedArray] | None:
+    """Columns by position, if every row has `width` cells and those past the first `named` are empty."""
+    parser, parts = _Parser(delimiter, width, named, text, floats), []
+    for block in file.blocks(first_line, len(text) + len(floats)):
+        if block is None:
+            return None
+        part = parser.parse(block)
+        if part is None and not (block := parser.without_blank_rows(block)):
+            continue
+        if part is None and (part := parser.parse(block)) is None:
+            return None
+        parts.append(part)
+    if not parts:
+        return None
+    table = pa.concat_tables(parts)
+    return {at: table[str(at)] for at in (*text, *floats)}
