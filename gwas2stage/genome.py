@@ -1,8 +1,8 @@
 """A species' chromosomes: their spellings, who has one copy of each, and the pseudo-autosomal regions."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
@@ -57,15 +57,6 @@ class Genome:
 
     chr_set: int | None = None  # The number of autosomes, negated if they are haploid. None assumes human.
     split_par: str | None = None  # The build whose pseudo-autosomal regions are to be found within X.
-
-    @classmethod
-    def of_record(cls, record: Mapping[str, Any]) -> "Genome":
-        """The genome of a run or of saved null models. Those of 0.2.0 have none, and are human."""
-        return cls(**record.get("genome", {}))
-
-    @property
-    def record(self) -> dict[str, Any]:
-        return asdict(self)
 
     @property
     def autosomes(self) -> int:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from bgen import BgenReader, BgenWriter
 
 from gwas2stage.genotypes.formats import open_genotypes
-from gwas2stage.options.study import GenotypeOptions
+from gwas2stage.options.genotypes import GenotypeOptions
 from tests.support import plink2
 
 VCF_HEADER = """##fileformat=VCFv4.2

@@ -4,10 +4,11 @@ import ast
 
 from tests.support import ROOT
 
-LAYERS = """
-    errors arrays files progress resources approaches plotting compiled genome options text samples genotypes
-    products models scores stats results study engine commands cli __main__
-""".split()  # noqa: SIM905
+LAYERS = [
+    *("errors", "arrays", "files", "progress", "resources", "approaches", "plotting", "compiled", "genome"),
+    *("record", "options", "text", "samples", "genotypes", "products", "models", "scores", "stats"),
+    *("results", "study", "engine", "commands", "cli", "__main__"),
+]
 
 
 def test_each_package_imports_only_those_above_it():

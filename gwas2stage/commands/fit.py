@@ -6,18 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from gwas2stage import __version__
-from gwas2stage.commands.submit.options import FIT_GROUPS, FitOptions
 from gwas2stage.errors import InputError
 from gwas2stage.files import refuse_existing
 from gwas2stage.genotypes.formats import open_genotypes
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
 from gwas2stage.options.declare import refuse_unknown
-from gwas2stage.options.study import CommonOptions, GenotypeOptions
+from gwas2stage.options.genotypes import GenotypeOptions
+from gwas2stage.options.run import FIT_GROUPS, CommonOptions, FitOptions
 from gwas2stage.progress import log, messages, transcript
 from gwas2stage.resources import allowed_cpus, format_bytes, peak_memory, thread_limit
 from gwas2stage.results.provenance import command_line, fingerprint, identify
-from gwas2stage.study.fitting import SEX_CHROMOSOMES, NullOptions, depends_on_sex, fit_study
+from gwas2stage.study.fitting import (
+    SEX_CHROMOSOMES,
+    NullOptions,
+    complete_study,
+    depends_on_sex,
+    fit_autosomes,
+)
 from gwas2stage.study.saved import save_study
 
 
@@ -68,7 +74,7 @@ def fit(**keywords: Any) -> Path:
         origin = request.origin(source)
         chromosomes = VariantSelection(chromosomes=request.saved.chr).sex_chromosomes(source)
         with transcript() as lines:
-            study = fit_study(source, request.null, lambda: chromosomes, threads, common.overwrite)
+            study = complete_study(fit_autosomes(source, request.null, threads), chromosomes, common, path)
         refuse_existing(path, common.overwrite)
         save_study(path, study, source.samples, origin, lines)
         log.info(f"Peak memory: {format_bytes(peak_memory())}")

@@ -7,15 +7,16 @@ from os import PathLike
 from typing import Any
 
 from gwas2stage.engine.finish import finish
-from gwas2stage.engine.unlisted_sets import tell_unlisted_sets
 from gwas2stage.engine.workspace import ShardState, Workspace
 from gwas2stage.errors import InputError
 from gwas2stage.options.declare import path, refuse_unknown
-from gwas2stage.options.study import CommonOptions, Shard
+from gwas2stage.options.run import CommonOptions, Shard
 from gwas2stage.progress import log, messages, transcript
+from gwas2stage.record import (
+    RunRecord,
+)
 from gwas2stage.resources import allowed_cpus, thread_limit
 from gwas2stage.results.finished import Results
-from gwas2stage.study.fitting import OWN_MODEL_KEYS
 
 
 def as_ranges(numbers: Iterable[int]) -> str:
@@ -50,12 +51,13 @@ def shard_faults(
 def load_states(workspace: Workspace) -> dict[Shard, ShardState]:
     """The most recently active last. Shards of one run share a record, which is large with many traits."""
     states: dict[Shard, ShardState] = {}
-    records: dict[str, dict[str, Any]] = {}
+    records: dict[str, RunRecord] = {}
     for shard in workspace.shards():
         if state := workspace.load(shard):
             shared = records.setdefault(state.fingerprint, state.record)
-            for key in OWN_MODEL_KEYS.values():  # A shard that sees no X or Y fits no models for it.
-                shared[key] = shared.get(key, {}) | state.record.get(key, {})
+            # A shard that sees no X or Y fits no models for it.
+            shared.chromosome_x_null_models |= state.record.chromosome_x_null_models
+            shared.chromosome_y_null_models |= state.record.chromosome_y_null_models
             state.record = shared
             states[shard] = state
     return states
@@ -107,7 +109,7 @@ def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
             return results
         states = _ready_shards(workspace, started[-1].total)  # The run is the latest way of sharding.
         first, overwrite = states[0], options.overwrite or all(state.overwrite for state in states)
-        workspace.check_replaceable(first.record["table"], overwrite)
+        workspace.check_replaceable(first.record.table, overwrite, first.record.files)
         _verify(workspace, states, threads)
         if not overwrite:
             workspace.refuse_other_work(first.fingerprint, len(states))
@@ -115,6 +117,5 @@ def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
         repeated = set(first.log)
         lines += [line for state in states[1:] for line in state.log if line not in repeated]
         log.info(f"Merged {len(states):,} shards")
-        tell_unlisted_sets(states)
         finish(workspace, states, lines)
     return results

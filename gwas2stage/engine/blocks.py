@@ -4,23 +4,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from types import ModuleType
 
 import numpy as np
 
 from gwas2stage.arrays import Ints
 from gwas2stage.genome import Copies
 from gwas2stage.genotypes.source import Block, Source
-from gwas2stage.products import dosage
 from gwas2stage.products.alleles import Haploids, Ploidy
-from gwas2stage.products.choice import read_for
+from gwas2stage.products.interface import Kernel
 from gwas2stage.study.fitting import Models, Study, states_ploidy
 
 HAPLOID_HETEROZYGOTES = "heterozygous haploid calls"
 DIPLOID_SITES = "haploid sites that look diploid"
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 2**22, 2**26
-_MANY_TRAIT_VARIANTS = 4096
-_PACKED_VARIANTS, _DOSAGE_VARIANTS = 512, 64  # Enough to repay a pass over the weights.
+_MANY_TRAIT_BLOCKS = 8
+_MIXED_VARIANTS = 512  # Enough to repay a pass over a mixed model's precision.
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def haploid_warnings(haploids: Sequence[Haploids | None]) -> Counter[str]:
 
 
 class Blocks:
-    def __init__(self, source: Source, kernel: ModuleType, study: Study, chromosomes: Iterable[str]) -> None:
+    def __init__(self, source: Source, kernel: Kernel, study: Study, chromosomes: Iterable[str]) -> None:
         """`chromosomes` are the canonical names of all that will be read."""
         self.source, self.kernel, self.study = source, kernel, study
         numbers: dict[Treatment, int] = {}
@@ -56,12 +54,12 @@ class Blocks:
         self._stated = {item.copies: states_ploidy(source, item.copies) for item in self.treatments}
         self._ploidies: dict[Treatment, Ploidy] = {}
         row_bytes = len(source.samples) * kernel.BLOCK_BYTES_PER_CALL
-        least = _DOSAGE_VARIANTS if kernel is dosage else _PACKED_VARIANTS
+        least = kernel.LEAST_BLOCK_VARIANTS
         if any(fit.mixed for model in study.models for fit in model.fits.values()):
-            least = _PACKED_VARIANTS
+            least = _MIXED_VARIANTS
         # Each trait costs a block some hundred NumPy calls, and a variant about 40 numbers to keep in cache.
         cached = _BLOCK_BYTES / max(row_bytes, 8 * 40)
-        shared = 0 if kernel is dosage else min(least * len(study.models) / 2, _MANY_TRAIT_VARIANTS)
+        shared = min(least * len(study.models) / 2, _MANY_TRAIT_BLOCKS * kernel.LEAST_BLOCK_VARIANTS)
         self.size = max(int(min(max(cached, least, shared), _MOST_BLOCK_BYTES / row_bytes)) // 16 * 16, 16)
         self.bytes = int(self.size * row_bytes)
 
@@ -78,7 +76,7 @@ class Blocks:
 
     def read(self, locators: Ints, treatment: Treatment) -> tuple[Block, Sequence[Haploids | None]]:
         """The genotypes, with impossible calls made missing, and the haploid calls of each model."""
-        block = read_for(self.kernel, self.source, locators)
+        block = self.kernel.read(self.source, locators)
         if treatment.copies is Copies.TWO and block.haploid is None:
             return block, [None] * len(treatment.models)
         if treatment not in self._ploidies:

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,19 +12,18 @@ from gwas2stage import __version__
 from gwas2stage.engine.finish import finish
 from gwas2stage.engine.loop import Job, run_job
 from gwas2stage.engine.request import Request
-from gwas2stage.engine.unlisted_sets import tell_unlisted_sets
 from gwas2stage.engine.workspace import ShardState, Workspace
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.formats import open_genotypes
 from gwas2stage.genotypes.source import Source
-from gwas2stage.options.study import QualityOptions
+from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.progress import Progress, log, messages, transcript
+from gwas2stage.record import RunRecord
 from gwas2stage.resources import allowed_memory, format_bytes, peak_memory, thread_limit
 from gwas2stage.results.finished import Results
 from gwas2stage.results.provenance import versions
-from gwas2stage.results.schema import FORMAT_VERSION
-from gwas2stage.results.tally import groups_of
-from gwas2stage.study.fitting import Study, fit_study
+from gwas2stage.results.tables import scheme_of
+from gwas2stage.study.fitting import Study, complete_study, fit_autosomes
 
 _SURE_SHARE = 0.7  # Rows with null statistics are smaller than the estimate.
 
@@ -31,7 +31,8 @@ _SURE_SHARE = 0.7  # Rows with null statistics are smaller than the estimate.
 class Plan(Protocol):
     """What a shard will test, from the variant records alone."""
 
-    record: dict[str, Any]  # For run.json. Its `table` names the output, and the unit of work.
+    conventions: dict[str, Any]  # For run.json, as is the next.
+    windows: list[int | None] | None
     chromosomes: set[str]
     notes: list[str]
 
@@ -51,14 +52,9 @@ def _plan_and_study(
         planning = helper.submit(make_plan, request, source)
         if request.threads == 1 or request.null.mixed.given():  # Report bad genotypes before a long fit.
             planning.result()
-        study = fit_study(
-            source,
-            request.null,
-            lambda: planning.result().chromosomes,
-            request.threads,
-            request.common.overwrite,
-        )
-        return planning.result(), study
+        autosomal = fit_autosomes(source, request.null, request.threads)
+        plan = planning.result()
+    return plan, complete_study(autosomal, plan.chromosomes, request.common, request.run.out)
 
 
 def _earlier_work(request: Request, workspace: Workspace, fingerprint: str) -> ShardState | None:
@@ -69,7 +65,7 @@ def _earlier_work(request: Request, workspace: Workspace, fingerprint: str) -> S
     state = workspace.load(request.shard)
     if state is not None and state.fingerprint != fingerprint:
         raise InputError(
-            f"{workspace.directory} was begun with other inputs or options ({state.record['command']}):"
+            f"{workspace.directory} was begun with other inputs or options ({state.record.command}):"
             " restore them, or start again with --overwrite in place of --resume"
         )
     if damaged := workspace.damaged_files(state, request.threads) if state else [path]:
@@ -120,7 +116,7 @@ def _run(
         and not state
         and (just_published or not request.common.overwrite)
         and results.is_finished
-        and results.record["fingerprint"] == fingerprint
+        and results.run.fingerprint == fingerprint
     ):
         log.info(f"{workspace.directory} is already finished")
         return
@@ -133,16 +129,24 @@ def _run(
     for note in plan.notes:
         log.info(note)
     job = plan.job(study)
-    record = {"program": "gwas2stage", "format_version": FORMAT_VERSION, "command": request.command_line()}
-    record |= {"versions": versions(), "fingerprint": fingerprint, "inputs": inputs, **study.record}
-    record |= plan.record | {"conventions": study.record["conventions"] | plan.record["conventions"]}
+    record = RunRecord(
+        **vars(replace(study.record, conventions=study.record.conventions | plan.conventions)),
+        command=request.command_line(),
+        versions=versions(),
+        fingerprint=fingerprint,
+        inputs=inputs,
+        table=request.table,
+        windows=plan.windows,
+    )
+    record.files = scheme_of(record).files
+    workspace.check_replaceable(record.table, request.common.overwrite, record.files)
     _check_nothing_is_lost(request, workspace, fingerprint)  # The fit may have taken hours.
     if state:
-        log.info(f"Resuming after {state.done:,} of {job.size:,} {record['table']}")
+        log.info(f"Resuming after {state.done:,} of {job.size:,} {record.table}")
     state = state or ShardState(request.shard, record, request.common.overwrite)
     state.log, state.overwrite = lines, request.common.overwrite
     workspace.prepare(state)
-    _check_room(request, job, len(groups_of(record)), state.done)
+    _check_room(request, job, len(record.groups), state.done)
 
     with (
         workspace.in_use(state),
@@ -156,16 +160,15 @@ def _run(
         raise InputError(f"{changed[0]}: the file changed while it was being read")
     seconds = time.monotonic() - start
     state.resources = {"threads": request.threads, "seconds": seconds, "peak_memory_bytes": peak_memory()}
-    state.finished = True
+    state.finished, state.coverage = True, source.coverage()
     if request.run.shard:
         log.info(
-            f"Shard {state.shard}: {job.size:,} {record['table']} in {seconds:.1f} s. Merge when all are done"
+            f"Shard {state.shard}: {job.size:,} {record.table} in {seconds:.1f} s. Merge when all are done"
         )
         workspace.save(state)
     else:
-        log.info(f"Done: {job.size:,} {record['table']} in {seconds:.1f} s on {request.threads} threads")
+        log.info(f"Done: {job.size:,} {record.table} in {seconds:.1f} s on {request.threads} threads")
         _check_nothing_is_lost(request, workspace, fingerprint)
-        tell_unlisted_sets([state])
         finish(workspace, [state], lines)
 
 

@@ -16,7 +16,8 @@ from gwas2stage.errors import InputError
 from gwas2stage.files import checksum, replacing, sync
 from gwas2stage.progress import Progress
 from gwas2stage.results.parts import PartWriter, part_name, tally_name
-from gwas2stage.results.tally import Counts, OpenTally, groups_of, scheme_of
+from gwas2stage.results.tables import scheme_of
+from gwas2stage.results.tally import Counts, OpenTally
 from gwas2stage.results.tally_files import write_tallies
 
 _MOST_PART_CHUNKS = 64
@@ -79,7 +80,7 @@ class _Output:
         self._workspace = workspace
         self._state = state
         self._folder = workspace.parts_folder(state)
-        self._scheme, self._groups = scheme_of(state.record), len(groups_of(state.record))
+        self._scheme, self._groups = scheme_of(state.record), len(state.record.groups)
         self._short = short
         self._stretch: _Stretch | None = None
         self._written = state.done

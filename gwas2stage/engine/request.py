@@ -1,34 +1,28 @@
 """The checked options of a `scan` or `sets` run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gwas2stage.errors import UsageError
 from gwas2stage.genotypes.source import Source
 from gwas2stage.options.declare import Options, flag_name, named, refuse_unknown
-from gwas2stage.options.study import (
-    COMMAND_GROUPS,
-    NULL_GROUPS,
-    CommonOptions,
-    GenotypeOptions,
-    QualityOptions,
-    Region,
-    RunOptions,
-    SetOptions,
-    Shard,
-    TestOptions,
-    VariantOptions,
-)
+from gwas2stage.options.genotypes import GenotypeOptions, QualityOptions, Region, VariantOptions
+from gwas2stage.options.model import NULL_GROUPS
+from gwas2stage.options.run import STUDY_GROUPS, CommonOptions, RunOptions, Shard
 from gwas2stage.resources import allowed_cpus
 from gwas2stage.results.provenance import command_line, fingerprint, identify, option_files
 from gwas2stage.results.schema import SETS, VARIANTS
 from gwas2stage.study.fitting import NullOptions
 
+Group = TypeVar("Group", bound=Options)
+
 
 @dataclass(frozen=True)
 class Request:
+    """A command's options, by group."""
+
     command: str
     genotypes: GenotypeOptions
     null: NullOptions
@@ -36,16 +30,16 @@ class Request:
     quality: QualityOptions
     run: RunOptions
     common: CommonOptions
-    tests: TestOptions
-    sets: SetOptions | None
+    own: tuple[Options, ...]  # The groups that only the command itself reads.
 
     @classmethod
-    def parse(cls, command: str, keywords: Mapping[str, Any]) -> "Request":
-        refuse_unknown(keywords, *COMMAND_GROUPS[command])
+    def parse(cls, command: str, groups: Sequence[type[Options]], keywords: Mapping[str, Any]) -> "Request":
+        refuse_unknown(keywords, *groups)
         if keywords.get("null") is not None and (fitted := named(keywords, *NULL_GROUPS)):
             raise UsageError(
                 f"{flag_name(fitted[0])} shapes the null models: give it to `fit`, not with --null"
             )
+        shared = (*STUDY_GROUPS, RunOptions, CommonOptions)
         return cls(
             command,
             GenotypeOptions.among(keywords),
@@ -54,9 +48,12 @@ class Request:
             QualityOptions.among(keywords),
             RunOptions.among(keywords),
             CommonOptions.among(keywords),
-            TestOptions.among(keywords),
-            SetOptions.among(keywords) if command == "sets" else None,
+            tuple(group.among(keywords) for group in groups if group not in shared),
         )
+
+    def options(self, group: type[Group]) -> Group:
+        """One of the command's own groups."""
+        return next(item for item in self.own if isinstance(item, group))
 
     @property
     def shard(self) -> Shard:
@@ -66,7 +63,7 @@ class Request:
         """This shard's share by the genotypes' index, where that spares it listing every variant."""
         number, total = self.shard
         narrowed = self.variants.extract or self.variants.chr or self.variants.region
-        shares = None if total == 1 or narrowed or (self.sets and self.sets.set_file) else source.split(total)
+        shares = None if total == 1 or narrowed else source.split(total)
         return None if shares is None else shares[number - 1]
 
     @property
@@ -74,17 +71,13 @@ class Request:
         return self.common.threads or allowed_cpus()
 
     @property
-    def _own(self) -> list[Options]:
-        return [self.sets] if self.sets else []
-
-    @property
     def _deciding(self) -> list[Options]:
         """The groups that decide the results."""
-        return [self.genotypes, *self.null, self.variants, self.quality, self.tests, *self._own]
+        return [self.genotypes, *self.null, self.variants, self.quality, *self.own]
 
     @property
     def table(self) -> str:
-        return SETS if self.sets else VARIANTS
+        return SETS if self.command == "sets" else VARIANTS
 
     @property
     def groups(self) -> list[Options]:
@@ -96,7 +89,7 @@ class Request:
 
     def files(self, source: Source) -> list[Path]:
         tables = [self.run.null] if self.run.null else self.null.files()
-        return [*source.files, *tables, *option_files([self.variants, *self._own])]
+        return [*source.files, *tables, *option_files([self.variants, *self.own])]
 
     def inputs(self, source: Source) -> list[dict[str, Any]]:
         return [identify(file) for file in self.files(source)]

@@ -23,7 +23,7 @@ import re
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -33,11 +33,12 @@ from typing import Any
 
 from gwas2stage.errors import InputError
 from gwas2stage.files import Checksum, checksum, replacing, sync, uninterrupted
-from gwas2stage.options.study import Shard
+from gwas2stage.options.run import Shard
+from gwas2stage.record import RunRecord
 from gwas2stage.results.finished import read_record
 from gwas2stage.results.parts import PART_NAME, files_of_shard
 from gwas2stage.results.report_files import remove_report
-from gwas2stage.results.schema import HITS, LOG, RECORD, SETS, SUMMARY, TALLIES, VARIANTS
+from gwas2stage.results.schema import HITS, LOG, RECORD, SETS, SUMMARY, VARIANTS
 
 UNFINISHED = "gwas2stage-unfinished"
 _STATE_NAME = re.compile(r"(\d+)-of-(\d+)\.json")
@@ -48,7 +49,7 @@ _NEW, _OLD, _SPENT = "new", "old", "spent"
 @dataclass
 class ShardState:
     shard: Shard
-    record: dict[str, Any]  # What run.json will say of the run.
+    record: RunRecord  # What run.json will say of the run.
     overwrite: bool
     done: int = 0  # Variants or sets.
     finished: bool = False
@@ -57,19 +58,20 @@ class ShardState:
     counts: dict[str, int] = field(default_factory=dict)
     resources: dict[str, Any] = field(default_factory=dict)
     log: list[str] = field(default_factory=list)
+    coverage: list[Any] = field(default_factory=list)  # As `Source.coverage` gives it.
 
     @property
     def fingerprint(self) -> str:
-        return self.record["fingerprint"]
+        return self.record.fingerprint
 
     @property
     def files(self) -> dict[str, Checksum]:
         return self.parts | self.tallies
 
 
-def _result_names(record: dict[str, Any]) -> list[str]:
-    """What a result has in DIR beside run.json. Release 0.2.0 kept no tallies."""
-    return [SUMMARY, record["table"], HITS, LOG, *([TALLIES] if "tallies" in record else [])]
+def _result_names(record: RunRecord) -> list[str]:
+    """What a result has in DIR beside run.json."""
+    return [SUMMARY, record.table, HITS, LOG, *record.files]
 
 
 @dataclass(frozen=True)
@@ -102,11 +104,11 @@ class Workspace:
     def state_path(self, shard: Shard) -> Path:
         return self._states / f"{shard.number}-of-{shard.total}.json"
 
-    def check_replaceable(self, table: str, overwrite: bool) -> None:
+    def check_replaceable(self, table: str, overwrite: bool, files: Sequence[str] = ()) -> None:
         self.complete_publishing()
         record = read_record(self.directory)
         ours = [] if record is None else [RECORD, *_result_names(record)]
-        for name in (SUMMARY, table, HITS, LOG, RECORD, TALLIES):
+        for name in (SUMMARY, table, HITS, LOG, RECORD, *files):
             if name not in ours and os.path.lexists(self.directory / name):
                 raise InputError(f"{self.directory / name} is not from gwas2stage: choose another --out")
         if ours and not overwrite:
@@ -157,7 +159,7 @@ class Workspace:
         )
 
     def save(self, state: ShardState) -> None:
-        text = json.dumps(vars(state)).encode()
+        text = json.dumps(vars(state) | {"record": state.record.to_json()}).encode()
         with replacing(self.state_path(state.shard)) as temporary:
             temporary.write_bytes(b'{"crc32": %d, "state": %b}' % (zlib.crc32(text), text))
 
@@ -168,7 +170,7 @@ class Workspace:
             if zlib.crc32(json.dumps(state := saved["state"]).encode()) == saved["crc32"]:
                 for kind in ("parts", "tallies"):
                     state[kind] = {name: Checksum(*numbers) for name, numbers in state[kind].items()}
-                return ShardState(**state | {"shard": shard})
+                return ShardState(**state | {"shard": shard, "record": RunRecord.from_json(state["record"])})
         return None
 
     def discard(self, state: ShardState) -> None:
@@ -211,7 +213,7 @@ class Workspace:
         return [self.state_path(state.shard), self.parts_folder(state)]
 
     @contextmanager
-    def publishing(self, record: dict[str, Any]) -> Iterator[Path]:
+    def publishing(self, record: RunRecord) -> Iterator[Path]:
         """A folder for the small files. When the block ends, they and the parts replace DIR's result."""
         owner = secrets.token_hex(6)
         staging = self.root / f"staging-{owner}"
@@ -220,7 +222,7 @@ class Workspace:
             for name in ("", _NEW, _OLD, _SPENT):
                 (staging / owner / name).mkdir()
             yield staging / owner / _NEW
-            (staging / owner / _NEW / RECORD).write_text(json.dumps(record, indent=1) + "\n")
+            (staging / owner / _NEW / RECORD).write_text(json.dumps(record.to_json(), indent=1) + "\n")
             for path in (
                 *(staging / owner / _NEW).iterdir(),
                 staging / owner / _NEW,
@@ -262,7 +264,7 @@ class Workspace:
                     for name in _result_names(before):
                         _move(self.directory / name, own / _OLD / name)
                     remove_report(self.directory)
-            for name in (RECORD, VARIANTS, SETS, LOG, HITS, TALLIES):
+            for name in (RECORD, *sorted(set(os.listdir(own / _NEW)) - {RECORD, SUMMARY})):
                 _move(own / _NEW / name, self.directory / name)
             for name in (VARIANTS, SETS):
                 _keep_foreign_files(own / _OLD / name, self.directory / name)
@@ -277,11 +279,11 @@ class Workspace:
             remove(own)
         self._remove_if_empty()
 
-    def _take_parts(self, record: dict[str, Any], own: Path) -> None:
+    def _take_parts(self, record: RunRecord, own: Path) -> None:
         """Out of the reach of any process that still writes, and without tallies or abandoned attempts."""
-        folder, listed = own / _NEW / record["table"], set(record["parts"])
+        folder, listed = own / _NEW / record.table, set(record.parts)
         if not folder.exists():
-            _move(self._parts_folder(record["fingerprint"], record["resources"]["shards"]), folder)
+            _move(self._parts_folder(record.fingerprint, record.resources.shards), folder)
         present = {path.name for path in folder.glob("*")}
         if not listed <= present:
             (own / _NEW).rename(own / _SPENT / _NEW)

@@ -11,7 +11,7 @@ from gwas2stage.arrays import Ints, to_arrow
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.records import Records, read_records
 from gwas2stage.genotypes.source import DOSAGE_OF_CODE, VARIANT_SCHEMA, DosageBlock, PackedBlock, Source
-from gwas2stage.options.study import Region
+from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, sex_codes
 

@@ -14,7 +14,7 @@ from gwas2stage.errors import InputError, UsageError
 from gwas2stage.genome import Genome
 from gwas2stage.genotypes.bed import BedSource
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source, gather_flags
-from gwas2stage.options.study import GenotypeOptions, Region
+from gwas2stage.options.genotypes import GenotypeOptions, Region
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 
 MAX_FILES = 2048

@@ -15,7 +15,7 @@ from gwas2stage.arrays import Bytes, Ints, to_arrow, to_numpy
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.compiled.vectors import I8, Emitter, Value, at, bit_count, emitted, like, lowest_bit
 from gwas2stage.errors import InputError
-from gwas2stage.options.study import MAX_POSITION
+from gwas2stage.options.genotypes import MAX_POSITION
 
 MAX_LINE_BYTES = 2**26  # Room for a structural variant's spelt-out allele.
 _READ_BYTES = 2**20

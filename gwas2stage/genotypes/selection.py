@@ -12,7 +12,7 @@ from gwas2stage.arrays import Bools, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genome import Genome, encode_chromosomes
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
-from gwas2stage.options.study import Region, VariantOptions
+from gwas2stage.options.genotypes import Region, VariantOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.lists import read_words
 from gwas2stage.text.tables import listing

@@ -20,7 +20,7 @@ from gwas2stage.genotypes import workers
 from gwas2stage.genotypes.coding import HALF_CALLED
 from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
-from gwas2stage.options.study import MAX_POSITION, Region
+from gwas2stage.options.genotypes import MAX_POSITION, Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
 

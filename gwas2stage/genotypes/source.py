@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gwas2stage.arrays import Bools, Bytes, Ints, evenly_spaced, to_arrow
 from gwas2stage.genome import HUMAN, Genome
-from gwas2stage.options.study import Region
+from gwas2stage.options.genotypes import Region
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 
 VARIANT_SCHEMA = pa.schema(
@@ -155,6 +155,10 @@ class Source(ABC):
     def split(self, parts: int) -> list[list[Region]] | None:
         """Regions of about equal work that cover the file in order, where listing it all would be slow."""
         return None
+
+    def coverage(self) -> list[Any]:
+        """The stretches of the files that `split` regions have listed, for `merge` to fit together."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """Release files and worker processes."""

@@ -1,7 +1,6 @@
 """What run.json records of a null model. All of it is summed or binned over people."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,36 +9,37 @@ from gwas2stage.arrays import Floats
 from gwas2stage.models.design import Design
 from gwas2stage.models.regression import Fit
 from gwas2stage.models.stages import TwoStages
+from gwas2stage.record import Descriptives, Distribution, Estimate, FitRecord, Residuals
 
 # Fixed bins, because a range taken from the data would give away the extreme people's values.
 _BINS, _BIN_LIMIT = 48, 6.0
 
 
-def _distribution(values: Floats) -> dict[str, Any]:
+def _distribution(values: Floats) -> Distribution:
     sd = values.std(ddof=1)
     standard = (values - values.mean()) / (sd or 1)
     squares = standard * standard
     bins = np.clip((standard + _BIN_LIMIT) * (_BINS / 2 / _BIN_LIMIT), 0, _BINS - 1).astype(np.intp)
-    return {
-        "sd": float(sd),
-        "skewness": float((squares * standard).mean()),
-        "excess_kurtosis": float((squares * squares).mean() - 3),
-        "histogram": np.bincount(bins, minlength=_BINS).tolist(),
-    }
+    skewness, kurtosis = squares @ standard / len(values), squares @ squares / len(values) - 3
+    return Distribution(float(sd), float(skewness), float(kurtosis), np.bincount(bins, None, _BINS).tolist())
 
 
-def describe_residuals(stages: TwoStages) -> dict[str, Any]:
-    """The histograms have equal bins from -`bin_limit` to `bin_limit` SDs, and the outer two are open."""
-    return {
-        "bin_limit": _BIN_LIMIT,
-        "largest_tie_share": stages.alignment.ties.largest_share,
-        "distinct_values": len(stages.alignment.ties.values),
-        "raw": _distribution(stages.residuals),
-        "ranked": _distribution(stages.outcome("ranked residual")),
-    }
+def describe_trait(stages: TwoStages) -> Descriptives:
+    """Each quartile is the mean of five people's values, so that it is nobody's own."""
+    ascending = stages.trait[stages.alignment.order]
+    starts = [max(len(ascending) * quarter // 4 - 2, 0) for quarter in (1, 2, 3)]
+    quartiles = [float(ascending[start : start + 5].mean()) for start in starts]
+    return Descriptives(float(ascending.mean()), float(ascending.std(ddof=1)), quartiles)
 
 
-def _fixed_effects(design: Design, fit: Fit) -> list[dict[str, Any]]:
+def describe_residuals(stages: TwoStages) -> Residuals:
+    ties, ranked = stages.alignment.ties, _distribution(stages.outcome("ranked residual"))
+    return Residuals(
+        _BIN_LIMIT, ties.largest_share, len(ties.values), _distribution(stages.residuals), ranked
+    )
+
+
+def _fixed_effects(design: Design, fit: Fit) -> list[Estimate]:
     to_covariates = np.eye(fit.rank)
     if fit.rank > 1:
         to_covariates[1:, 1:] = design.transform
@@ -47,21 +47,9 @@ def _fixed_effects(design: Design, fit: Fit) -> list[dict[str, Any]]:
     estimates = to_covariates @ fit.coefficients
     errors = np.sqrt(((to_covariates @ fit.coefficient_covariance) * to_covariates).sum(axis=1))
     return [
-        {"term": term, "estimate": float(estimate), "standard_error": float(error)}
+        Estimate(term, float(estimate), float(error))
         for term, estimate, error in zip(["intercept", *design.names], estimates, errors, strict=False)
     ]
-
-
-def _fits_someone_exactly(basis: Floats) -> bool:
-    """As a level with one member does. The fixed effects would then add up to that person's value."""
-    return bool(np.vecdot(basis, basis).max() + 1 / len(basis) > 1 - 1e-6)
-
-
-def _describe_fit(design: Design, fit: Fit, withheld: bool) -> dict[str, Any]:
-    variances = (
-        fit.mixed.record if fit.mixed else {"residual_variance": fit.outcome_squares / fit.residual_df}
-    )
-    return {"fixed_effects": [] if withheld else _fixed_effects(design, fit), **variances}
 
 
 def _beta_unit(approach: str, stages: TwoStages) -> str:
@@ -72,26 +60,12 @@ def _beta_unit(approach: str, stages: TwoStages) -> str:
     return "normal scores (SD 1) per effect allele"
 
 
-def _describe_alignment(approach: str, stages: TwoStages) -> dict[str, Any]:
-    if APPROACHES[approach].outcome != "aligned rank":
-        return {}
-    units = stages.alignment.trait_units
-    return {
-        "ranked_first": stages.alignment.ranked_first,
-        "trait_units_per_beta": units and units / stages.aligned_sd,
-    }
-
-
-def describe_fits(design: Design, stages: TwoStages, fits: Mapping[str, Fit]) -> dict[str, Any]:
-    withheld = _fits_someone_exactly(stages.regression.basis)
-    return {
-        "stage_1": _describe_fit(design, stages.first_stage, withheld),
-        "approaches": {
-            name: {
-                "beta_unit": _beta_unit(name, stages),
-                **_describe_alignment(name, stages),
-                **_describe_fit(design, fit, withheld),
-            }
-            for name, fit in fits.items()
-        },
-    }
+def describe_fit(design: Design, stages: TwoStages, fit: Fit, approach: str | None = None) -> FitRecord:
+    """The record of an approach's stage 2, or else of stage 1."""
+    record = fit.mixed.record if fit.mixed else FitRecord(residual_variance=fit.dispersion)
+    if not stages.fits_someone_exactly:
+        record = replace(record, fixed_effects=_fixed_effects(design, fit))
+    if approach and APPROACHES[approach].outcome == "aligned rank":
+        units = stages.alignment.trait_units and stages.alignment.trait_units / stages.aligned_sd
+        record = replace(record, ranked_first=stages.alignment.ranked_first, trait_units_per_beta=units)
+    return replace(record, beta_unit=approach and _beta_unit(approach, stages))

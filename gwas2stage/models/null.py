@@ -1,7 +1,6 @@
 """A cohort to the null models of each trait."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,25 +8,32 @@ from gwas2stage.approaches import APPROACHES, RECOMMENDED
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.errors import InputError
 from gwas2stage.models.aligned.ties import personal_draws
-from gwas2stage.models.describe import describe_fits, describe_residuals
+from gwas2stage.models.describe import describe_fit, describe_residuals, describe_trait
 from gwas2stage.models.design import COLLINEAR_LENGTH, Covariates, Design, build_design
 from gwas2stage.models.regression import Fit, LeastSquares, Regression
 from gwas2stage.models.stages import Ranking, TwoStages
 from gwas2stage.models.trust import doubt
-from gwas2stage.options.study import ApproachOptions
+from gwas2stage.options.model import ApproachOptions
+from gwas2stage.record import TraitRecord
 from gwas2stage.samples.cohort import Cohort, Factor
 
 MIN_RESIDUAL_DF = 3
 
 
 @dataclass(frozen=True, eq=False)
-class NullModel:
+class Fits:
     """All that the tests of one trait need."""
 
-    trait: str
     design: Design
     fits: dict[str, Fit]  # By approach, in the order of the results.
-    record: dict[str, Any]  # For run.json. Nothing per person.
+
+
+@dataclass(frozen=True, eq=False)
+class NullModel(Fits):
+    """The fits of a named trait, with their description."""
+
+    trait: str
+    record: TraitRecord
     aligned_scores: Floats | None = None  # They are kept only if they are to be written.
 
 
@@ -96,15 +102,17 @@ def fit_null_model(
 
     names, groups = options.approach or APPROACHES, _on(cohort.variance_group, rows)
     fits = {name: stages.fit(approach) for name, approach in APPROACHES.items() if name in names}
-    record = {
-        "n": len(rows),
-        "covariates": design.names,
-        "dropped_covariates": [covariates.names[c] for c in candidates if c not in design.columns]
+    record = TraitRecord(
+        n=len(rows),
+        covariates=design.names,
+        dropped_covariates=[covariates.names[c] for c in candidates if c not in design.columns]
         + [factor.name for factor in cohort.categorical if np.ptp(factor.codes[rows]) == 0],
-        "recommended": RECOMMENDED,
-        "reason": doubt(stages, covariates.names, groups.codes if groups else None),
-        "residuals": describe_residuals(stages),
-        **describe_fits(design, stages, fits),
-    }
+        recommended=RECOMMENDED,
+        reason=doubt(stages, covariates.names, groups.codes if groups else None),
+        descriptives=describe_trait(stages),
+        residuals=describe_residuals(stages),
+        stage_1=describe_fit(design, stages, stages.first_stage),
+        approaches={name: describe_fit(design, stages, fit, name) for name, fit in fits.items()},
+    )
     scores = stages.outcome("aligned rank") if options.write_scores else None
-    return NullModel(trait, design, fits, record, scores)
+    return NullModel(design, fits, trait, record, scores)

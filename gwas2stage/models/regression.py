@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gwas2stage.arrays import Floats
+from gwas2stage.record import FitRecord
 
 
 class Precision(Protocol):
@@ -24,7 +25,7 @@ class MixedProjection:
 
     precision: Precision
     basis: Floats  # B: (samples, rank)
-    record: dict[str, Any]  # Components, their standard errors and convergence, ready for JSON.
+    record: FitRecord  # The components, their standard errors and convergence.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,11 @@ class Fit:
     @property
     def residual_df(self) -> int:
         return len(self.projected) - self.rank
+
+    @property
+    def dispersion(self) -> float:
+        """S / (n - p), by which V is multiplied to give the variance of U."""
+        return self.outcome_squares / self.residual_df
 
 
 class Regression(Protocol):

@@ -45,6 +45,12 @@ class TwoStages:
     def alignment(self) -> Alignment:
         return align(self.trait, self.covariates, self.draws, self.ranking.offset, self.ranking.groups)
 
+    @cached_property
+    def fits_someone_exactly(self) -> bool:
+        """It does where a level has one member. The fixed effects then add up to that person's value."""
+        basis = self.regression.basis
+        return bool(np.vecdot(basis, basis).max() + 1 / len(basis) > 1 - 1e-6)
+
     @property
     def aligned_sd(self) -> float:
         """The SD of the aligned scores. One for each group would undo their independence."""

@@ -1,11 +1,12 @@
 """How an option is declared, and how the values given for it are checked."""
 
+import inspect
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 from gwas2stage.errors import UsageError
 from gwas2stage.files import Pipe, keeping_pipes
@@ -150,6 +151,41 @@ def named(keywords: Mapping[str, Any], *groups: type[Options]) -> list[str]:
         for name, value in values.items()
         if value is not None and not (isinstance(value, tuple | list) and not value)
     ]
+
+
+def with_keywords(signature: inspect.Signature, groups: Iterable[type[Options]]) -> inspect.Signature:
+    """A command's signature, with its options in place of `**keywords`."""
+    keywords = {
+        item.name: inspect.Parameter(
+            item.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=inspect.Parameter.empty if item.default is MISSING else item.default,
+            annotation=_accepted(item),
+        )
+        for group in groups
+        for item in fields(group)
+    }
+    own = [item for item in signature.parameters.values() if item.kind is not item.VAR_KEYWORD]
+    return signature.replace(parameters=[*own, *keywords.values()])
+
+
+def _accepted(item: Field[Any]) -> str:
+    """The type that a caller may pass for an option, which is wider than the one that it is held as."""
+    held: Any = (get_args(item.type) or [item.type])[0]
+    declaration = item.metadata["option"]
+    if not (one := getattr(declaration.convert, "accepts", None)):
+        one = {Path: "str | PathLike[str]", bool: "bool", int: "float", float: "float"}.get(held, "str | int")
+    return one + f" | Iterable[{one}]" * declaration.many + " | None" * (item.default is not MISSING)
+
+
+def accepting(types: str) -> Callable[[Converter], Converter]:
+    """Mark a converter that takes other types than its option's own suggests."""
+
+    def mark(convert: Converter) -> Converter:
+        convert.accepts = types  # type: ignore[attr-defined]
+        return convert
+
+    return mark
 
 
 def refuse_unknown(keywords: Mapping[str, Any], *groups: type[Options]) -> None:

@@ -29,7 +29,7 @@ class SampleOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(Options):
+class TableOptions(Options):
     title = "Model"
     pheno: Path | None = option("FILE", "Phenotype table. Default: the FAM file's sixth column.", path)
     pheno_name: tuple[str, ...] = _columns("Traits to test. Default: all.")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.genome import Copies
 from gwas2stage.genotypes.source import Block, PackedBlock, pack_flags
-from gwas2stage.options.study import QualityOptions
-from gwas2stage.products.interface import OBSERVED, SQUARES, TOTAL, Moments, centred_squares
+from gwas2stage.options.genotypes import QualityOptions
+from gwas2stage.products.interface import OBSERVED, SQUARES, TOTAL, Kernel, Moments, centred_squares
 from gwas2stage.samples.ids import FEMALE, MALE
 
 # Genotyping errors leave a few haploid samples heterozygous. A diploid site leaves most of its carriers so.
@@ -41,7 +40,7 @@ class Ploidy:
     """A call is haploid if the file writes it so, or if its chromosome and the sample's sex say so."""
 
     def __init__(
-        self, kernel: ModuleType, copies: Copies, sex: Ints, sample_sets: Sequence[Ints], stated: bool
+        self, kernel: Kernel, copies: Copies, sex: Ints, sample_sets: Sequence[Ints], stated: bool
     ) -> None:
         """`stated` means that the file writes males as haploid, except at the records where they are not."""
         everyone = np.full(len(sex), copies is Copies.ONE)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.genotypes.source import DosageBlock
+from gwas2stage.genotypes.source import DosageBlock, Source
 from gwas2stage.products.interface import Moments, Products, Reading, Weights
 
-BLOCK_BYTES_PER_CALL = 8
+NAME, BLOCK_BYTES_PER_CALL, LEAST_BLOCK_VARIANTS = "dosage", 8.0, 64
 _GLIMPSE, _USUAL_SHARE = 32, 0.85
 
 
@@ -20,6 +20,10 @@ class _Reading:
 
     def refined(self, variants: Ints) -> None:
         return None
+
+
+def read(source: Source, locators: Ints) -> DosageBlock:
+    return source.read_dosages(locators)
 
 
 def _on(values: np.ndarray, samples: Ints) -> Floats:

@@ -1,5 +1,6 @@
 """What the packed and the dosage kernel both provide."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gwas2stage.arrays import Floats, Ints, Numbers
 from gwas2stage.compiled.jit import inline
+from gwas2stage.genotypes.source import Block, Source
 
 OBSERVED, TOTAL, SQUARES = range(3)
 
@@ -109,3 +111,34 @@ class Weights:
     columns: list[tuple[Ints, Floats]]  # Pieces side by side: rows among `samples`, and (rows, k) weights.
     fine: list[bool]  # For each piece: an outcome, which needs more digits than a covariate.
     subsets: list[Ints]  # Rows among `samples`, for the first piece alone.
+
+
+class Counter(Protocol):
+    """It counts the calls of some samples, and lists their carriers."""
+
+    def moments(self, block: Any) -> Moments: ...
+
+    def carriers(
+        self, block: Any, variants: Ints, major: Ints, moments: Moments
+    ) -> tuple[Ints, Ints, Floats]:
+        """For `variants`, the dosages that differ from `major` (0 or 2): row starts, samples and values."""
+
+
+class Kernel(Protocol):
+    """A way to multiply genotypes. The modules `dosage` and `packed.panels` are the two."""
+
+    NAME: str
+    BLOCK_BYTES_PER_CALL: float
+    LEAST_BLOCK_VARIANTS: int  # Enough to repay a pass over the weights.
+
+    def read(self, source: Source, locators: Ints) -> Block:
+        """The genotypes, in the form that the rest takes."""
+
+    @property
+    def Panels(self) -> Callable[[Weights], Panels]: ...
+
+    @property
+    def Counter(self) -> Callable[[Ints, int], Counter]: ...
+
+    def blanker(self, heterozygous: Ints, every: Ints, file_samples: int) -> Callable[[Any], None]:
+        """A function that makes missing the heterozygous calls of some samples, and every call of others."""

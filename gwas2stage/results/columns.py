@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Floats, Ints, texts, to_arrow
-from gwas2stage.results.schema import SCHEMAS
 
 _WORDS = pa.dictionary(pa.int32(), pa.string())
 
@@ -33,12 +32,14 @@ def numbers(values: Floats) -> pa.Array:
 
 
 @cache
-def _schema(table_name: str, *kinds: int) -> pa.Schema:
-    """With a dictionary for each column whose kind of type says so."""
-    fields = zip(SCHEMAS[table_name], kinds, strict=True)
+def _with_dictionaries(schema: pa.Schema, *kinds: int) -> pa.Schema:
+    fields = zip(schema, kinds, strict=True)
     return pa.schema(field.with_type(_WORDS) if kind == _WORDS.id else field for field, kind in fields)
 
 
-def row_group(table_name: str, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
-    ordered = [columns[name] for name in SCHEMAS[table_name].names]
-    return pa.Table.from_arrays(ordered, schema=_schema(table_name, *(column.type.id for column in ordered)))
+def row_group(schema: pa.Schema, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
+    """The columns in the schema's order. Text may come as a dictionary."""
+    ordered = [columns[name] for name in schema.names]
+    return pa.Table.from_arrays(
+        ordered, schema=_with_dictionaries(schema, *(item.type.id for item in ordered))
+    )

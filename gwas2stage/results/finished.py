@@ -1,30 +1,42 @@
 """A finished run, as the commands and the Python API give it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from gwas2stage.arrays import Bools, to_numpy
 from gwas2stage.errors import InputError
+from gwas2stage.record import FORMAT_VERSION, PROGRAM, RunRecord
 from gwas2stage.results.parts import PART_NAME, group_of, row_groups
-from gwas2stage.results.schema import FORMAT_VERSION, HITS, RECORD, SCHEMAS, SUMMARY
-from gwas2stage.results.tally import groups_of
+from gwas2stage.results.schema import HITS, RECORD, SUMMARY
+from gwas2stage.results.tables import scheme_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def read_record(directory: Path) -> dict[str, Any] | None:
-    """run.json, if the directory has one that gwas2stage wrote."""
+def _read_json(directory: Path) -> dict[str, Any] | None:
     try:
-        record = json.loads((directory / RECORD).read_bytes())
+        given = json.loads((directory / RECORD).read_bytes())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return None
-    return record if isinstance(record, dict) and record.get("program") == "gwas2stage" else None
+    if not isinstance(given, dict) or given.get("program") != PROGRAM:
+        return None
+    if given["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{directory} was written by a later gwas2stage: upgrade to read it")
+    return given
+
+
+def read_record(directory: Path) -> RunRecord | None:
+    """run.json, if the directory has one that gwas2stage wrote."""
+    given = _read_json(directory)
+    return None if given is None else RunRecord.from_json(given)
 
 
 class Results:
@@ -38,32 +50,33 @@ class Results:
 
     @property
     def is_finished(self) -> bool:
-        return (self.directory / SUMMARY).exists() and read_record(self.directory) is not None
+        return (self.directory / SUMMARY).exists() and _read_json(self.directory) is not None
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        """run.json."""
-        record = read_record(self.directory)
-        if record is None or not (self.directory / SUMMARY).exists():
+        """run.json, as it is written."""
+        given = _read_json(self.directory)
+        if given is None or not (self.directory / SUMMARY).exists():
             raise InputError(f"{self.directory} holds no finished run: resume it, or merge its shards")
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{self.directory} was written by a later gwas2stage: upgrade to read it")
-        return record
+        return given
+
+    @cached_property
+    def run(self) -> RunRecord:
+        """run.json, as typed objects."""
+        return RunRecord.from_json(self.record)
 
     def parts(self, trait: str | None = None, approach: str | None = None) -> list[Path]:
         """The Parquet files, in order."""
         groups = {
             number
-            for number, (name, method) in enumerate(groups_of(self.record))
+            for number, (name, method) in enumerate(self.run.groups)
             if trait in (None, name) and (approach or method).lower() == method.lower()
         }
         if not groups:
             wanted = " and ".join(repr(name) for name in (trait, approach) if name is not None)
             raise InputError(f"{self.directory} has no results for {wanted}")
-        folder = self.directory / self.record["table"]
-        names = [
-            name for name in self.record["parts"] if PART_NAME.fullmatch(name) and group_of(name) in groups
-        ]
+        folder = self.directory / self.run.table
+        names = [name for name in self.run.parts if PART_NAME.fullmatch(name) and group_of(name) in groups]
         return [folder / name for name in sorted(names)]
 
     def table(
@@ -86,7 +99,7 @@ class Results:
     def _text_table(self, name: str) -> "pd.DataFrame":
         import pandas as pd
 
-        words = [field.name for field in SCHEMAS[self.record["table"]] if field.type == "string"]
+        words = [field.name for field in scheme_of(self.run).schema if field.type == "string"]
         table = pd.read_csv(self.directory / name, sep="\t", dtype=dict.fromkeys(words, str), na_filter=False)
         for column in table:
             if column in words:  # NA is a name like any other.
@@ -94,3 +107,36 @@ class Results:
             elif column not in ("test", "verdict"):
                 table[column] = pd.to_numeric(table[column].replace("NA", None))
         return table
+
+
+def check_trait(results: Results, trait: str) -> None:
+    if trait not in results.run.null_models:
+        raise InputError(f"{results.directory} has no trait {trait!r}: choose from {list_traits(results)}")
+
+
+def list_traits(results: Results) -> str:
+    traits = list(results.run.null_models)
+    return ", ".join(traits[:10]) + (f" and {len(traits) - 10:,} more" if len(traits) > 10 else "")
+
+
+def shareable(table: pa.Table, mac: float) -> Bools:
+    """The rows with at least `mac` minor alleles. A singleton's beta or p-value gives its carrier's value."""
+    return to_numpy(table["minor_allele_count"]) >= mac
+
+
+def stream(
+    results: Results,
+    trait: str,
+    approach: str,
+    columns: Sequence[str] | None = None,
+    only: Container[int] | None = None,
+) -> Iterator[pa.Table]:
+    """The row groups, or `only` those so numbered. A trait's approaches have the same rows in each."""
+    numbers = count()
+    for path in results.parts(trait, approach):
+        try:
+            for file, index in row_groups(path):
+                if only is None or next(numbers) in only:
+                    yield file.read_row_group(index, columns, use_threads=False)
+        except (pa.ArrowException, OSError):
+            raise InputError(f"{path} is missing or damaged: copy it again, or repeat the run") from None

@@ -8,23 +8,26 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import texts, to_arrow
+from gwas2stage.record import (
+    RunRecord,
+)
 from gwas2stage.results.schema import SETS
-from gwas2stage.results.tally import Tally, groups_of
+from gwas2stage.results.tally import Tally
 from gwas2stage.results.verdict import verdict
 from gwas2stage.text.writing import write_table
 
 _LEADING = ("trait", "approach", "test", "n_tested", "lambda_gc", "recommended", "n")
 
 
-def summarise(record: dict[str, Any], tallies: Sequence[Tally]) -> list[dict[str, Any]]:
+def summarise(record: RunRecord, tallies: Sequence[Tally]) -> list[dict[str, Any]]:
     rows = []
-    for (trait, approach), tally in zip(groups_of(record), tallies, strict=True):
-        model = record["null_models"][trait]
+    for (trait, approach), tally in zip(record.groups, tallies, strict=True):
+        model = record.null_models[trait]
         known = {
             "trait": trait,
             "approach": approach,
-            "n": model["n"],
-            "recommended": approach == model["recommended"],
+            "n": model.n,
+            "recommended": approach == model.recommended,
         }
         said = {"verdict": verdict(model)}
         rows += [dict.fromkeys(_LEADING) | known | row | said for row in tally.summary()]
@@ -45,9 +48,9 @@ def write_hits(path: Path, tallies: Sequence[Tally]) -> None:
     write_table(path, pa.concat_tables(tables).take(to_arrow(order)))
 
 
-def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:
+def closing_table(record: RunRecord, rows: list[dict[str, Any]]) -> str:
     """A scan's Wald tests or all the set tests, and the verdict on each trait."""
-    of_sets = record["table"] == SETS
+    of_sets = record.table == SETS
     names = ["trait", "approach", *["test"] * of_sets]
     numbers = [*["window"] * of_sets, "n", "lambda_gc", "hits"]
     lines = [[*names, *numbers, ""]]
@@ -66,5 +69,5 @@ def closing_table(record: dict[str, Any], rows: list[dict[str, Any]]) -> str:
         for width in [max(map(len, column))]
     ]
     text = ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
-    verdicts = [f"{trait}: {verdict(model)}" for trait, model in record["null_models"].items()]
+    verdicts = [f"{trait}: {verdict(model)}" for trait, model in record.null_models.items()]
     return "\n".join([*text, "", *verdicts])

@@ -9,8 +9,10 @@ import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.errors import InputError
-from gwas2stage.options.study import ApproachOptions, MixedOptions, ModelOptions, SampleOptions
+from gwas2stage.options.model import ApproachOptions, MixedOptions
+from gwas2stage.options.tables import SampleOptions, TableOptions
 from gwas2stage.progress import log
+from gwas2stage.record import Accounting, SampleCount
 from gwas2stage.samples.cohort import Cohort, Factor
 from gwas2stage.samples.columns.cells import Column
 from gwas2stage.samples.columns.covariates import read_covariate, refuse_numbered_labels
@@ -36,30 +38,30 @@ class _Ledger:
 
     def __init__(self, ids: SampleIds) -> None:
         self.kept = np.ones(len(ids), bool)
-        self.files: list[dict[str, Any]] = [{"path": ids.source, "samples": len(ids)}]
-        self.dropped: list[dict[str, Any]] = []
+        self.files = [SampleCount(len(ids), path=ids.source)]
+        self.dropped: list[SampleCount] = []
         log.info(f"{ids.source}: {len(ids):,} samples")
 
     def add_table(self, table: SampleTable) -> None:
         path, matched = table.table.path, int((table.rows >= 0).sum())
-        self.files.append({"path": str(path), "samples": table.size})
+        self.files.append(SampleCount(table.size, path=str(path)))
         log.info(f"{path}: {table.size:,} samples, {table.size - matched:,} of them without genotypes")
         self.drop(f"not in {path}", table.rows < 0)
 
     def drop(self, reason: str, samples: Bools) -> None:
         if count := int((samples & self.kept).sum()):
             self.kept &= ~samples
-            self.dropped.append({"reason": reason, "samples": count})
+            self.dropped.append(SampleCount(count, reason=reason))
             log.info(f"Dropped {count:,}: {reason}")
         if not self.kept.any():
-            reasons = "; ".join(f"{entry['samples']:,} {entry['reason']}" for entry in self.dropped[-5:])
+            reasons = "; ".join(f"{entry.samples:,} {entry.reason}" for entry in self.dropped[-5:])
             raise InputError(f"no samples are left: {reasons}")
 
 
 class _Columns:
     """The tables' columns over all genotype samples: NaN or code -1 where missing."""
 
-    def __init__(self, ids: SampleIds, roles: Roles, model: ModelOptions, ledger: _Ledger) -> None:
+    def __init__(self, ids: SampleIds, roles: Roles, model: TableOptions, ledger: _Ledger) -> None:
         self._roles, self._model = roles, model
         for table in dict.fromkeys(table for table in (roles.pheno, roles.covar) if table):
             labels = [name for name, holder in roles.groups.items() if holder is table]
@@ -130,7 +132,7 @@ def _describe(covariates: Mapping[str, Floats | Factor], conditions: Mapping[str
 
 
 def _finish_traits(
-    traits: dict[str, Floats], samples: Ints, ids: SampleIds, model: ModelOptions
+    traits: dict[str, Floats], samples: Ints, ids: SampleIds, model: TableOptions
 ) -> dict[str, int]:
     """Cut `traits` to the cohort in place, so that they are never all held twice. Returns their sizes."""
     order, sizes = id_order(ids) if model.permute is not None else None, {}
@@ -150,13 +152,17 @@ def _finish_traits(
 
 def assemble_cohort(
     ids: SampleIds,
-    model: ModelOptions,
+    model: TableOptions,
     filters: SampleOptions,
     approach: ApproachOptions,
     mixed: MixedOptions,
     conditions: Mapping[str, Floats],
+    keep_traitless: bool = False,
 ) -> Cohort:
-    """`conditions` has each conditioning variant's dosages over all of `ids`, NaN where there is no call."""
+    """`conditions` has each conditioning variant's dosages over all of `ids`, NaN where there is no call.
+
+    A polygenic fit asks to `keep_traitless` samples, so that it does not depend on the other traits.
+    """
     roles = assign_roles(model, approach, mixed)
     if clash := [name for name in roles.covariates if name in conditions]:
         raise InputError(f"{shown(clash[0])} is both a covariate and a conditioning variant: use it once")
@@ -184,7 +190,7 @@ def assemble_cohort(
     for name, factor in groups.items():
         ledger.drop(f"missing group label {name}", factor.codes < 0)
     matrices = _open_matrices(mixed.grm, ids, ledger)
-    no_trait = np.ones(len(ids), bool)
+    no_trait = np.full(len(ids), not keep_traitless)
     for values in traits.values():
         no_trait &= np.isnan(values)
     ledger.drop(
@@ -217,10 +223,5 @@ def assemble_cohort(
         variance_group=groups.get(roles.variance_group or ""),
         random_effects=tuple(groups[name] for name in dict.fromkeys(mixed.random_effect)),
         relatedness=tuple(matrix.on(samples) for matrix in matrices),
-        accounting={
-            "files": ledger.files,
-            "dropped": ledger.dropped,
-            "traits": sizes,
-            "covariates": readings,
-        },
+        accounting=Accounting(ledger.files, ledger.dropped, sizes, readings),
     )

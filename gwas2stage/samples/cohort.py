@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.record import Accounting
 from gwas2stage.samples.ids import SampleIds
 
 
@@ -67,4 +68,4 @@ class Cohort:
     variance_group: Factor | None
     random_effects: tuple[Factor, ...]
     relatedness: tuple[Relatedness, ...]
-    accounting: dict[str, Any]  # Counts by file and by reason, ready for JSON. Nothing per person.
+    accounting: Accounting

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
-from gwas2stage.options.study import SampleOptions
+from gwas2stage.options.tables import SampleOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.keyed import open_keyed, table_ids

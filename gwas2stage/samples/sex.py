@@ -6,7 +6,7 @@ import numpy as np
 
 from gwas2stage.arrays import Bools, Ints
 from gwas2stage.errors import InputError, UsageError
-from gwas2stage.options.tables import ModelOptions
+from gwas2stage.options.tables import TableOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.cohort import Cohort
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX, SampleIds, sex_codes
@@ -20,7 +20,7 @@ _SEX_NAMES = ("sex", "gender")
 _MOST_DOUBTED_SHARE = 0.2
 
 
-def _holder(model: ModelOptions, name: str) -> SampleTable:
+def _holder(model: TableOptions, name: str) -> SampleTable:
     paths = {path: prefix for path, prefix in ((model.covar, "COVAR"), (model.pheno, "PHENO")) if path}
     if not paths:
         raise UsageError(f"--sex {name} needs a table: give --covar or --pheno")
@@ -30,7 +30,7 @@ def _holder(model: ModelOptions, name: str) -> SampleTable:
     raise InputError(f"no column {shown(name)} in {' or '.join(map(str, paths))}, for --sex")
 
 
-def read_sex(ids: SampleIds, model: ModelOptions) -> dict[str, Ints]:
+def read_sex(ids: SampleIds, model: TableOptions) -> dict[str, Ints]:
     """The sex of each of `ids` by --sex, under the name of its source. It is empty without that option."""
     if not model.sex:
         return {}

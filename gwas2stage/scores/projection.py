@@ -174,7 +174,7 @@ class Projection:
     def add_fit(self, fit: Fit, outcome: int, basis: range) -> None:
         """The column of P r, and those of a mixed model's basis."""
         self._places = np.vstack([self._places, [outcome, basis.start, basis.stop, fit.rank > 1]])
-        self._dispersions = np.append(self._dispersions, fit.outcome_squares / fit.residual_df)
+        self._dispersions = np.append(self._dispersions, fit.dispersion)
 
     @property
     def mixed(self) -> Bools:

@@ -1,7 +1,6 @@
 """A block of genotypes and the null models, to U = g'Pr and V = g'Pg. Both kernels share all of this."""
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,8 @@ import numpy as np
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.genotypes.source import Block
 from gwas2stage.models.design import Design, build_design
-from gwas2stage.models.null import NullModel
-from gwas2stage.products.interface import Reading, Weights
+from gwas2stage.models.null import Fits
+from gwas2stage.products.interface import Kernel, Reading, Weights
 from gwas2stage.scores.projection import Projection, Scores
 
 _EXACT_WEIGHTS_SHARE = 0.02  # Where the design leaves less of g'Wg, that needs all its digits.
@@ -58,7 +57,7 @@ class _Batch:
         self._subsets[index : index + 1] = [absent]
         return index
 
-    def admit(self, index: int, model: NullModel) -> bool:
+    def admit(self, index: int, model: Fits) -> bool:
         """Unless the batch's covariates cannot serve the model."""
         rows = np.searchsorted(self._design.rows, model.design.rows)
         absent = _complement(rows, len(self._design.rows))
@@ -78,12 +77,12 @@ class _Batch:
             basis = self._add_columns(rows, fit.mixed.basis, fine=False) if fit.mixed else range(0)
             projection.add_fit(fit, outcome.start, basis)
         if precisions := [fit.mixed.precision for fit in model.fits.values() if fit.mixed]:
-            from gwas2stage.scores.quadratic.forms import WeightedSquares  # Only mixed models need it.
+            from gwas2stage.scores.quadratic import WeightedSquares  # Only mixed models need it.
 
             self._weighted_squares[index] = WeightedSquares(model.design.samples, precisions)
         return True
 
-    def close(self, kernel: ModuleType, file_samples: int) -> None:
+    def close(self, kernel: Kernel, file_samples: int) -> None:
         self._panels = kernel.Panels(
             Weights(file_samples, self._design.samples, self._columns, self._fine, self._subsets)
         )
@@ -113,15 +112,17 @@ class _Batch:
         results = {index: self._first_scores(index, block, readings, coarse) for index in self._projections}
         variants = np.arange(len(block))
         while (chosen := np.flatnonzero(coarse)).size:
-            if not all(readings := [reading.refined(chosen) for reading in readings]):
+            finer = [better for reading in readings if (better := reading.refined(chosen))]
+            if len(finer) < len(readings):
                 break
+            readings = finer
             variants, coarse = variants[chosen], np.zeros(len(chosen), bool)
             for index, projection in self._projections.items():
                 found, weighted = results[index]
                 weighted = None if weighted is None else weighted[:, variants]
-                better = projection.scores(readings, projection.moments(readings), weighted, coarse)
-                found.unexplained[variants] = better.unexplained
-                found.scores[:, variants], found.variances[:, variants] = better.scores, better.variances
+                exact = projection.scores(readings, projection.moments(readings), weighted, coarse)
+                found.unexplained[variants] = exact.unexplained
+                found.scores[:, variants], found.variances[:, variants] = exact.scores, exact.variances
         return {index: found for index, (found, _) in results.items()}
 
 
@@ -129,7 +130,7 @@ def _complement(rows: Ints, count: int) -> Ints:
     return np.flatnonzero(np.bincount(rows, minlength=count) == 0)
 
 
-def _groups(models: Sequence[NullModel]) -> list[tuple[Ints, list[int]]]:
+def _groups(models: Sequence[Fits]) -> list[tuple[Ints, list[int]]]:
     """Models that may share a batch, with the union of their rows. The largest come first."""
     groups: list[tuple[Bools, list[int]]] = []
     for index in sorted(range(len(models)), key=lambda index: -len(models[index].design.rows)):
@@ -153,7 +154,7 @@ def _groups(models: Sequence[NullModel]) -> list[tuple[Ints, list[int]]]:
 
 
 class Scorer:
-    def __init__(self, kernel: ModuleType, file_samples: int, models: Sequence[NullModel]) -> None:
+    def __init__(self, kernel: Kernel, file_samples: int, models: Sequence[Fits]) -> None:
         self._batches: list[_Batch] = []
         for rows, indices in _groups(models):
             first = models[indices[0]].design

@@ -18,10 +18,17 @@ from gwas2stage.genotypes.selection import find_variants
 from gwas2stage.genotypes.source import Source
 from gwas2stage.models.design import build_design, encode
 from gwas2stage.models.null import NullModel, fit_null_model
-from gwas2stage.options.study import NULL_GROUPS, ApproachOptions, MixedOptions, ModelOptions, SampleOptions
+from gwas2stage.options.model import NULL_GROUPS, ApproachOptions, MixedOptions
+from gwas2stage.options.run import CommonOptions
+from gwas2stage.options.tables import SampleOptions, TableOptions
 from gwas2stage.products import dosage
 from gwas2stage.products.alleles import Ploidy
 from gwas2stage.progress import log
+from gwas2stage.record import (
+    Estimate,
+    StudyRecord,
+)
+from gwas2stage.resources import allowed_cpus
 from gwas2stage.results.provenance import option_files
 from gwas2stage.samples.assemble import assemble_cohort
 from gwas2stage.samples.cohort import Cohort
@@ -35,8 +42,6 @@ from gwas2stage.study.structure import check_structure
 MAX_CONDITIONS = 1000
 _SEX_COVARIATE = "male (for chromosome X)"
 SEX_CHROMOSOMES = ("X", "Y")
-# The keys of run.json for the models that differ from the autosomes'.
-OWN_MODEL_KEYS = {"X": "chromosome_x_null_models", "Y": "chromosome_y_null_models"}
 
 Models = tuple[NullModel, ...]  # One for each trait.
 
@@ -44,7 +49,7 @@ Models = tuple[NullModel, ...]  # One for each trait.
 class NullOptions(NamedTuple):
     """All that decides the null models, beside the genotypes."""
 
-    model: ModelOptions
+    model: TableOptions
     approach: ApproachOptions
     mixed: MixedOptions
     samples: SampleOptions
@@ -68,7 +73,7 @@ class Study:
     own_models: Mapping[str, Models]  # By canonical name. A trait that needs nothing else keeps its model.
     genome: Genome
     sex: Ints  # Of every sample of the genotypes.
-    record: dict[str, Any]  # For run.json: conventions, samples and null models.
+    record: StudyRecord
 
     def models_for(self, chromosome: str) -> Models:
         """The null models that test a chromosome, by its canonical name."""
@@ -99,7 +104,7 @@ def states_ploidy(source: Source, copies: Copies) -> bool:
     return copies is Copies.X and bool(source.sex_by_ploidy().any())
 
 
-def conditioning_records(source: Source, options: ModelOptions) -> list[dict[str, Any]]:
+def conditioning_records(source: Source, options: TableOptions) -> list[dict[str, Any]]:
     listed = read_words(options.condition_list).to_pylist() if options.condition_list else []
     if options.condition_list and not listed:
         raise InputError(
@@ -117,7 +122,7 @@ def conditioning_records(source: Source, options: ModelOptions) -> list[dict[str
     ]
 
 
-def _conditions(source: Source, options: ModelOptions, sex: Ints) -> dict[str, Floats]:
+def _conditions(source: Source, options: TableOptions, sex: Ints) -> dict[str, Floats]:
     conditions = {}
     for variant in conditioning_records(source, options):
         if variant["unreadable"]:
@@ -201,15 +206,15 @@ def _y_models(cohort: Cohort, models: Models, options: ApproachOptions, threads:
 def _log_models(models: Collection[NullModel], context: str = "") -> None:
     dropped = defaultdict(list)
     for model in models:
-        if names := model.record["dropped_covariates"]:
-            dropped[", ".join(names)].append(model.trait)
+        if model.record.dropped_covariates:
+            dropped[", ".join(model.record.dropped_covariates)].append(model.trait)
         log.info(
-            f"Null model of {model.trait}{context}: {model.record['n']:,} samples, rank {model.design.rank}"
+            f"Null model of {model.trait}{context}: {model.record.n:,} samples, rank {model.design.rank}"
         )
-        for name, fit in {"stage 1": model.record["stage_1"], **model.record["approaches"]}.items():
-            if "variance_components" in fit:
-                terms = ", ".join(map(_describe_component, fit["variance_components"]))
-                log.info(f"  {name}: {terms}; REML converged in {fit['iterations']} iterations")
+        for name, fit in {"stage 1": model.record.stage_1, **model.record.approaches}.items():
+            if fit.variance_components:
+                terms = ", ".join(map(_describe_component, fit.variance_components))
+                log.info(f"  {name}: {terms}; REML converged in {fit.iterations} iterations")
     for names, traits in dropped.items():
         # The models of X and Y drop what stands for sex as a matter of course.
         (log.info if context else log.warning)(
@@ -217,24 +222,34 @@ def _log_models(models: Collection[NullModel], context: str = "") -> None:
         )
 
 
-def _describe_component(component: dict[str, Any]) -> str:
-    error = component["standard_error"]
-    return f"{component['term']} {component['estimate']:.4g} (SE {'NA' if error is None else f'{error:.2g}'})"
+def _describe_component(component: Estimate) -> str:
+    error = component.standard_error
+    return f"{component.term} {component.estimate:.4g} (SE {'NA' if error is None else f'{error:.2g}'})"
 
 
-def fit_study(
-    source: Source,
-    options: NullOptions,
-    chromosomes: Callable[[], Collection[str]],
-    threads: int,
-    overwrite: bool,
-) -> Study:
-    """`chromosomes` gives the canonical names to test. It is asked last, while they may still be read."""
+@dataclass(frozen=True)
+class Autosomal:
+    """The part of a study that needs no variant records, and so can be fitted while they are read."""
+
+    source: Source
+    options: NullOptions
+    cohort: Cohort
+    sexes: dict[str, Ints]  # Of every sample of the genotypes, by where it comes from.
+    conditions: list[str]
+    models: Models
+
+
+def fit_autosomes(source: Source, options: NullOptions, threads: int) -> Autosomal:
+    """Read the tables, and fit each trait's null models."""
     sexes = {source.samples.source: source.samples.sex, **read_sex(source.samples, options.model)}
-    sex = agreed_sex(sexes)
-    conditions = _conditions(source, options.model, sex)
+    conditions = _conditions(source, options.model, agreed_sex(sexes))
     cohort = assemble_cohort(
-        source.samples, options.model, options.samples, options.approach, options.mixed, conditions
+        source.samples,
+        options.model,
+        options.samples,
+        options.approach,
+        options.mixed,
+        conditions,
     )
     refuse_too_many_fits(cohort, len(options.approach.approach or APPROACHES))
     covariates = encode(cohort.samples, cohort.numeric, cohort.categorical)
@@ -242,13 +257,20 @@ def fit_study(
         cohort, lambda trait: fit_null_model(cohort, covariates, trait, options.approach), threads
     )
     _log_models(models)
+    return Autosomal(source, options, cohort, sexes, list(conditions), models)
+
+
+def complete_study(
+    autosomal: Autosomal, chromosomes: Collection[str], common: CommonOptions, out: Path
+) -> Study:
+    """Add the models of X and Y if they are among the `chromosomes`, and what needs the genotypes."""
+    source, options, cohort, models = autosomal.source, autosomal.options, autosomal.cohort, autosomal.models
+    sex, threads = agreed_sex(autosomal.sexes), common.threads or allowed_cpus()
     if options.approach.write_scores:
-        write_scores(Path(options.approach.write_scores), cohort.ids, models, overwrite)
+        write_scores(Path(options.approach.write_scores), cohort.ids, models, common.overwrite)
     own_models: dict[str, Models] = {}
-    sexed = depends_on_sex(source.genome, chromosomes())
-    check_structure(source, models, bool(cohort.relatedness or cohort.random_effects))
-    if sexed:
-        sexes["their ploidy on X"] = source.sex_by_ploidy()
+    if sexed := depends_on_sex(source.genome, chromosomes):
+        sexes = autosomal.sexes | {"their ploidy on X": source.sex_by_ploidy()}
         sex, doubted = agreed_sex(sexes), doubted_sex(cohort, sexes)
         sex[cohort.samples[doubted]] = UNKNOWN_SEX
         cohort = replace(cohort, ids=replace(cohort.ids, sex=sex[cohort.samples]))
@@ -256,25 +278,24 @@ def fit_study(
             own_models["X"] = _x_models(cohort, doubted, models, options.approach, threads)
         if "Y" in sexed and sex.any():
             own_models["Y"] = _y_models(cohort, models, options.approach, threads)
-    differing = {name: [m for m in own_models.get(name, ()) if m not in models] for name in SEX_CHROMOSOMES}
-    _log_models(differing["X"], " on chromosome X, with sex")
-    _log_models(differing["Y"], " on chromosome Y, in males")
-    record = {
-        "conventions": {
+    on_x, on_y = ([m for m in own_models.get(name, ()) if m not in models] for name in SEX_CHROMOSOMES)
+    _log_models(on_x, " on chromosome X, with sex")
+    _log_models(on_y, " on chromosome Y, in males")
+    record = StudyRecord(
+        conventions={
             "rank_offset": options.approach.rank_offset,
             "rank_within": options.approach.rank_within,
             "rescale": options.approach.rescale,
             "permutation_seed": options.model.permute,
-            "conditioning_variants": list(conditions),
+            "conditioning_variants": autosomal.conditions,
             "missing_calls": "the mean of the trait's samples",
             "haploid_calls": "0 or 2, counted once in frequencies",
         },
-        "genome": source.genome.record,
-        "samples": cohort.accounting,
-        "null_models": {model.trait: model.record for model in models},
-        **{
-            key: {model.trait: model.record for model in differing[name]}
-            for name, key in OWN_MODEL_KEYS.items()
-        },
-    }
+        genome=source.genome,
+        samples=cohort.accounting,
+        null_models={model.trait: model.record for model in models},
+        chromosome_x_null_models={model.trait: model.record for model in on_x},
+        chromosome_y_null_models={model.trait: model.record for model in on_y},
+    )
+    check_structure(source, models, bool(cohort.relatedness or cohort.random_effects))
     return Study(models, own_models, source.genome, sex, record)

@@ -12,7 +12,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.genome import Genome
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source, pack_flags, unpack_flags
 from gwas2stage.options.declare import flag_name
-from gwas2stage.options.study import Region
+from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 from gwas2stage.samples.matching import match_samples
@@ -82,8 +82,8 @@ def _find(saved: SampleIds, ids: SampleIds) -> Ints:
 def _shared_genome(saved: SavedStudy, given: Genome) -> Genome:
     """What the fit was told need not be said again, and may not be contradicted."""
     merged = {}
-    for name, fitted in saved.genome.record.items():
-        if len({fitted, stated := given.record[name]} - {None}) > 1:
+    for name, fitted in vars(saved.genome).items():
+        if len({fitted, stated := getattr(given, name)} - {None}) > 1:
             raise InputError(f"{saved.path} was fitted with {flag_name(name)} {fitted}, and not {stated}")
         merged[name] = fitted or stated
     return Genome(**merged)

@@ -8,6 +8,7 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,9 @@ from gwas2stage.genome import Genome
 from gwas2stage.models.design import Covariates, Design
 from gwas2stage.models.null import NullModel
 from gwas2stage.models.regression import Fit, MixedProjection, Precision
+from gwas2stage.record import FitRecord, StudyRecord, TraitRecord
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
-from gwas2stage.study.fitting import OWN_MODEL_KEYS, Study
+from gwas2stage.study.fitting import Study
 
 FORMAT, FORMAT_VERSION = "gwas2stage null models", 2
 _MANIFEST, _PRECISIONS = "study.json", "precisions/"
@@ -46,7 +48,7 @@ class _Packer:
     def fit(self, fit: Fit) -> dict[str, Any]:
         mixed = None
         if fit.mixed:
-            basis, record = self.array(fit.mixed.basis), fit.mixed.record
+            basis, record = self.array(fit.mixed.basis), fit.mixed.record.to_json()
             mixed = {"precision": len(self.precisions), "basis": basis, "record": record}
             self.precisions.append(fit.mixed.precision)
         return {
@@ -69,7 +71,7 @@ class _Packer:
             "means": self.array(design.means),
             "transform": self.array(design.transform),
             "fits": {approach: self.fit(fit) for approach, fit in model.fits.items()},
-            "record": model.record,
+            "record": model.record.to_json(),
         }
 
 
@@ -91,7 +93,7 @@ def save_study(path: Path, study: Study, ids: SampleIds, origin: dict[str, Any],
         "format_version": FORMAT_VERSION,
         "origin": origin,
         "log": lines,
-        "record": study.record,
+        "record": study.record.to_json(),
         "family": None if used.family is None else used.family.to_pylist(),
         "individual": used.individual.to_pylist(),
         "sex": sex.tolist(),
@@ -133,7 +135,9 @@ def _fit(saved: dict[str, Any], arrays: Mapping[str, NDArray[Any]], precisions: 
         coefficients=arrays[saved["coefficients"]],
         coefficient_covariance=arrays[saved["coefficient_covariance"]],
         mixed=mixed
-        and MixedProjection(precisions[mixed["precision"]], arrays[mixed["basis"]], mixed["record"]),
+        and MixedProjection(
+            precisions[mixed["precision"]], arrays[mixed["basis"]], FitRecord.from_json(mixed["record"])
+        ),
     )
 
 
@@ -159,7 +163,8 @@ class SavedStudy:
                 raise InputError(f"{path} was written by a later gwas2stage: upgrade to read it")
             self.origin: dict[str, Any] = manifest["origin"]
             self.log: list[str] = manifest["log"]
-            self.genome = Genome.of_record(manifest["record"])
+            self.record = StudyRecord.from_json(manifest.pop("record"))
+            self.genome = self.record.genome
             # Files of 0.2.0 have neither "other_chromosomes" nor "sex_in_doubt".
             own = {"X": manifest["chromosome_x"], **manifest.get("other_chromosomes", {})}
             self.own_models = {name: places for name, places in own.items() if places}
@@ -195,12 +200,11 @@ class SavedStudy:
                     covariates[saved["covariates"]], rows, tuple(saved["columns"]), means, transform
                 )
                 fits = {approach: _fit(fit, arrays, precisions) for approach, fit in saved["fits"].items()}
-                models.append(NullModel(saved["trait"], design, fits, saved["record"]))
-        added = {"genome": genome.record, "saved_null_models": self.origin}
+                models.append(NullModel(design, fits, saved["trait"], TraitRecord.from_json(saved["record"])))
         return Study(
             tuple(models[place] for place in manifest["autosomes"]),
             {name: tuple(models[place] for place in places) for name, places in self.own_models.items()},
             genome,
             sex,
-            {key: {} for key in OWN_MODEL_KEYS.values()} | manifest["record"] | added,
+            replace(self.record, genome=genome, saved_null_models=self.origin),
         )

@@ -11,7 +11,8 @@ from gwas2stage.genotypes.source import Source
 from gwas2stage.models.design import Design
 from gwas2stage.models.null import NullModel
 from gwas2stage.models.structure import TOLERATED_INFLATION, Structure, find_structure, looks_inflated
-from gwas2stage.products.choice import choose_kernel, read_for
+from gwas2stage.products.choice import choose_kernel
+from gwas2stage.record import StructureTest
 from gwas2stage.scores.projection import Scores
 from gwas2stage.scores.scorer import Scorer
 
@@ -29,7 +30,7 @@ def _common_z(found: Scores, model: NullModel) -> Floats:
     usable = (minor >= 2 * np.sqrt(moments.samples)) & (found.unexplained > 0.01 * found.squares)
     usable &= (moments.observed >= _LEAST_CALL_RATE * moments.samples) & (found.variances[0] > 0)
     variances = np.where(usable, found.variances[0], np.nan)
-    return found.scores[0] / np.sqrt(variances * fit.outcome_squares / fit.residual_df)
+    return found.scores[0] / np.sqrt(variances * fit.dispersion)
 
 
 def _correlations(source: Source, locators: Ints, design: Design) -> Floats:
@@ -69,7 +70,7 @@ def check_structure(source: Source, models: Sequence[NullModel], relatives_model
         judges, kernel = list(map(_judge, models)), choose_kernel(source, "auto", len(locators) * len(models))
         scorer, step = Scorer(kernel, len(source.samples), judges), _step(source) * 4
         for first in range(0, len(locators), step):
-            found = scorer(read_for(kernel, source, locators[first : first + step]))
+            found = scorer(kernel.read(source, locators[first : first + step]))
             z[:, first : first + step] = list(map(_common_z, found, judges))
     known: dict[tuple[bytes, bytes], Structure | None] = {}  # Traits often have the same samples.
     for model, own in zip(models, z, strict=True):
@@ -85,6 +86,6 @@ def check_structure(source: Source, models: Sequence[NullModel], relatives_model
             if structure := known[key]:
                 inflation = structure.inflation(own[chosen], relatives_modelled)
         mean = float(np.mean(own[common] ** 2)) if len(common) else None
-        model.record["structure"] = {"variants": len(common), "mean_chi2": mean, "inflation": inflation}
+        model.record.structure = StructureTest(len(common), mean, inflation)
         if inflation and inflation > TOLERATED_INFLATION:
-            model.record["recommended"] = None
+            model.record.recommended = None

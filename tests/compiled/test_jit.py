@@ -54,7 +54,7 @@ logging.getLogger("gwas2stage").addHandler(logging.StreamHandler(sys.stdout))
 amx.is_usable, add_group = lambda: False, lookup._add_group
 # The last column of a panel of three is lost.
 lookup._add_group = lambda *arguments: add_group(*arguments[:-1], arguments[-1] - (arguments[-1] == 3))
-print(packed._fastest_product().__module__)
+print(packed.fastest_product().__module__)
 """
 
 
@@ -93,7 +93,7 @@ def test_a_wrong_product_is_neither_used_nor_cached(tmp_path):
 
 
 def test_a_right_product_is_used():
-    assert packed._fastest_product() is (amx if amx.is_usable() else lookup).Product
+    assert packed.fastest_product() is (amx if amx.is_usable() else lookup).Product
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for an x86 CPU")

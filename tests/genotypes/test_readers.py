@@ -27,7 +27,7 @@ from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import PackedBlock
 from gwas2stage.genotypes.vcf import decoding as vcf_decoding
 from gwas2stage.genotypes.vcf import source as vcf
-from gwas2stage.options.study import Region
+from gwas2stage.options.genotypes import Region
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
 from tests.formats import compress, listing, load, opened, write_bgen, write_vcf
 from tests.support import needs, plink2

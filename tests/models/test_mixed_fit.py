@@ -20,80 +20,7 @@ from gwas2stage.models.mixed import (
 )
 from gwas2stage.samples.cohort import Cohort, Factor, Relatedness
 from gwas2stage.samples.relatedness.memory import refuse_too_many_fits
-
-KINDS = ["groups", "households", "families", "giant", "crossed", "dense", "dense+groups", "everything"]
-
-
-def factor(name, codes):
-    levels, codes = np.unique(codes, return_inverse=True)
-    return Factor(name, tuple(map(str, levels)), codes)
-
-
-def family_matrix(rng, count, chained=0):
-    """Scattered sibships of 1 to 5, the first `chained` people of which are linked into one pedigree."""
-    labels = np.repeat(np.arange(count), rng.integers(1, 6, count))[:count]
-    members = sparse.csr_array((np.ones(count), (np.arange(count), labels)))
-    links = sparse.diags_array(0.125 * (np.arange(count - 1) < chained), offsets=1, shape=(count, count))
-    matrix = 0.5 * members @ members.T + sparse.diags_array(rng.normal(0.5, 0.01, count)) + links + links.T
-    order = rng.permutation(count)
-    return sparse.csr_array(matrix)[order][:, order]
-
-
-def genomic_matrix(rng, count):
-    """Centred on these samples, so singular."""
-    scores = rng.normal(size=(count, 2 * count))
-    scores -= scores.mean(axis=0)
-    return (scores @ scores.T / (2 * count)).astype(np.float32)
-
-
-def orthonormal(covariates):
-    return np.linalg.qr(covariates - covariates.mean(axis=0))[0]
-
-
-class Model:
-    def __init__(self, kind, seed=0, count=150):
-        self.rng = rng = np.random.default_rng(seed)
-        self.basis = orthonormal(rng.normal(size=(count, 2)))
-        household = factor("household", rng.integers(count // 2, size=count))
-        area, study = (
-            factor("area", rng.integers(4, size=count)),
-            factor("study", rng.integers(3, size=count)),
-        )
-        families, giant = (Relatedness("kin", family_matrix(rng, count, n)) for n in (0, count // 2))
-        dense = Relatedness("grm", genomic_matrix(rng, count))
-        self.parts = {
-            "groups": ([], [], study),
-            "households": ([], [household], study),
-            "families": ([families], [], None),
-            "giant": ([giant], [], study),
-            "crossed": ([families], [household, area], None),
-            "dense": ([dense], [], None),
-            "dense+groups": ([dense], [], study),
-            "everything": ([dense, families], [household], study),
-        }[kind]
-
-    def regression(self):
-        return mixed_regression(self.basis, *self.parts)
-
-    def matrices(self):
-        relatedness, effects, groups = self.parts
-        codes = groups.codes if groups else np.zeros(len(self.basis), int)
-        return np.array(
-            [sparse.csr_array(item.matrix).toarray() for item in relatedness]
-            + [effect.codes[:, None] == effect.codes for effect in effects]
-            + [np.diag(codes == code) for code in np.unique(codes)],
-            float,
-        )
-
-    def outcome(self, variances=None):
-        matrices = self.matrices()
-        variances = self.rng.uniform(0.3, 1.5, len(matrices)) if variances is None else variances
-        values, vectors = np.linalg.eigh(np.tensordot(variances, matrices, 1))
-        noise = vectors @ (np.sqrt(values.clip(0)) * self.rng.normal(size=len(values)))
-        return 5 + self.basis @ [8, -4] + noise
-
-    def design(self, adjusted=True):
-        return np.column_stack([np.ones(len(self.basis)), self.basis[:, : 2 * adjusted]])
+from tests.models.mixed import KINDS, Model, factor, family_matrix, orthonormal
 
 
 def definition(variances, matrices, design, outcome):
@@ -111,7 +38,7 @@ def definition(variances, matrices, design, outcome):
 
 
 def components(fit, key="estimate"):
-    return np.array([item[key] for item in fit.mixed.record["variance_components"]], float)
+    return np.array([getattr(item, key) for item in fit.mixed.record.variance_components], float)
 
 
 def assert_optimal(model, outcome, fit, adjusted=True):
@@ -121,8 +48,8 @@ def assert_optimal(model, outcome, fit, adjusted=True):
     )
     slopes, free = gradient / np.sqrt(information.diagonal()), variances > 0
     assert abs(slopes[free]).max() < 1e-5 and (slopes[~free] < 1e-5).all()
-    assert record["reml_log_likelihood"] == pytest.approx(log_likelihood, abs=1e-7)
-    assert record["on_boundary"] == (not free.all()) and record["converged"]
+    assert record.reml_log_likelihood == pytest.approx(log_likelihood, abs=1e-7)
+    assert record.on_boundary == (not free.all()) and record.converged
     errors = np.sqrt(np.linalg.inv(information[np.ix_(free, free)]).diagonal())
     np.testing.assert_allclose(components(fit, "standard_error")[free], errors, rtol=1e-7)
     found = fit.mixed.precision.times(np.eye(len(outcome))) - fit.mixed.basis @ fit.mixed.basis.T
@@ -162,8 +89,8 @@ def test_no_other_optimiser_does_better_on_a_boundary(kind):
 
         start = model.rng.uniform(1, 3, len(matrices))
         best = optimize.minimize(loss, start, jac=True, bounds=[(1e-6, None)] * len(start))
-        assert fit.mixed.record["reml_log_likelihood"] >= -best.fun - 1e-6
-        on_boundary += fit.mixed.record["on_boundary"]
+        assert fit.mixed.record.reml_log_likelihood >= -best.fun - 1e-6
+        on_boundary += fit.mixed.record.on_boundary
     assert on_boundary
 
 
@@ -202,7 +129,7 @@ def test_residuals_are_not_fitted_again(kind):
     first = regression.fit(outcome, True)
     regression.fit(np.tanh(outcome - 5), True)
     again = regression.fit(outcome - model.design() @ first.coefficients, True)
-    assert first.mixed.record["iterations"] > 0 == again.mixed.record["iterations"]
+    assert first.mixed.record.iterations > 0 == again.mixed.record.iterations
     assert again.mixed.precision.unit is first.mixed.precision.unit
 
 

@@ -13,7 +13,7 @@ from gwas2stage.products.interface import Weights
 from gwas2stage.products.packed import amx, layout, lookup, plain
 from gwas2stage.products.packed import panels as packed
 from tests import naive
-from tests.commands.scan.test_scan import modules_after
+from tests.commands.support import modules_after
 from tests.support import COMMAND, make_study, read_results
 
 

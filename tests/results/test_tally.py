@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from gwas2stage.results.tally import groups_of, scheme_of
+from gwas2stage.record import RunRecord
+from gwas2stage.results.tables import scheme_of
 from gwas2stage.results.tally_files import read_totals
 from gwas2stage.stats.inflation import BINS, Histograms, bins_of
 from tests.runs import SCAN, SETS
@@ -42,7 +43,11 @@ def test_merged_tallies_give_the_exact_summary_and_are_kept(study, tmp_path, com
         succeed(*command, *inputs, "--out", out, "--shard", shard, "--chunk-size", 12, "--threads", 1)
     succeed("merge", out)
     record = read_record(out)
-    rows, summary, scheme = read_results(out, record["table"]), read_summary(out), scheme_of(record)
+    rows, summary, scheme = (
+        read_results(out, record["table"]),
+        read_summary(out),
+        scheme_of(RunRecord.from_json(record)),
+    )
     for line in summary.itertuples():
         own = rows[(rows.trait == line.trait) & (rows.approach == line.approach)]
         own = own[own.window == line.window] if command is SETS else own
@@ -50,7 +55,7 @@ def test_merged_tallies_give_the_exact_summary_and_are_kept(study, tmp_path, com
         exact = stats.chi2.isf(p.median(), 1) / stats.chi2.isf(0.5, 1)
         assert line.lambda_gc == pytest.approx(exact, abs=1e-3, rel=2e-4)
         assert (line.n_tested, line.n_hits) == (len(p), sum(p < (0.05 / len(p) if command is SETS else 5e-8)))
-    kept = read_totals([out / "tallies.arrow"] * 2, scheme, len(groups_of(record)))
+    kept = read_totals([out / "tallies.arrow"] * 2, scheme, len(scheme.record.groups))
     twice = [scheme.conclude(*totals) for totals in kept]
     doubled = pd.DataFrame([row for tally in twice for row in tally.summary()])
     assert doubled.n_tested.tolist() == (2 * summary.n_tested).tolist()

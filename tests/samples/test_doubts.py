@@ -5,7 +5,7 @@ import pytest
 
 from gwas2stage.samples.columns.missing_codes import suspected_codes
 from gwas2stage.samples.columns.numbered_groups import trait_showing_groups
-from tests.samples.test_values import assert_right, logged, refused
+from tests.samples.support import assert_right, logged, refused
 from tests.support import make_study
 
 ROWS = np.arange(240)

@@ -9,12 +9,14 @@ import pytest
 
 from gwas2stage.arrays import texts
 from gwas2stage.errors import InputError
-from gwas2stage.options.study import ApproachOptions, MixedOptions, ModelOptions, SampleOptions
+from gwas2stage.options.model import ApproachOptions, MixedOptions
+from gwas2stage.options.tables import SampleOptions, TableOptions
 from gwas2stage.samples.assemble import assemble_cohort
 from gwas2stage.samples.ids import unsexed
 from gwas2stage.samples.lists import read_rows, read_words
 from gwas2stage.samples.matching import match_samples
 from tests import naive
+from tests.samples.support import ids_of
 from tests.support import (
     assert_same_results,
     make_study,
@@ -87,12 +89,6 @@ def test_repeated_iids_without_fids_are_ambiguous(study, change):
     study.fam.loc[1, "IID"] = "s0"
     write_shuffled(study, change)
     assert "IID 's0' is ambiguous" in refused(study)
-
-
-def ids_of(*labels):
-    words = [label.split() for label in labels]
-    family = texts(pair[0] for pair in words) if len(words[0]) == 2 else None
-    return unsexed("file", family, texts(pair[-1] for pair in words))
 
 
 @pytest.mark.parametrize(
@@ -263,7 +259,7 @@ def test_the_fam_files_trait(study):
 
 def permuted_trait(study, seed):
     ids = unsexed("fam", texts(study.fam.FID), texts(study.fam.IID))
-    model = ModelOptions(
+    model = TableOptions(
         pheno=study.directory / "pheno.tsv", covar=study.directory / "covar.tsv", permute=seed
     )
     cohort = assemble_cohort(ids, model, SampleOptions(), ApproachOptions(), MixedOptions(), {})

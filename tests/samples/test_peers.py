@@ -13,9 +13,18 @@ from gwas2stage.genotypes.sample_files import read_oxford_sample, read_psam
 from gwas2stage.samples.ids import FEMALE, MALE
 from gwas2stage.samples.matching import match_samples
 from tests import naive
-from tests.samples.test_matching import ids_of
-from tests.samples.test_relatedness import COUNT, PAIRS, full, read, write_matrix
-from tests.samples.test_values import APPROACH, assert_right, logged, refused
+from tests.samples.support import (
+    APPROACH,
+    COUNT,
+    PAIRS,
+    assert_right,
+    full,
+    ids_of,
+    logged,
+    read,
+    refused,
+    write_matrix,
+)
 from tests.support import make_study, needs, plink2, read_results, refusal, succeed
 
 ROWS = np.arange(60)

@@ -1,12 +1,10 @@
 """Every format of `--grm`, against the matrix that was written."""
 
-import gzip
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 
 from gwas2stage.arrays import texts
 from gwas2stage.errors import InputError
@@ -14,36 +12,8 @@ from gwas2stage.samples.cohort import Cohort, Factor, Relatedness
 from gwas2stage.samples.ids import unsexed
 from gwas2stage.samples.relatedness.formats import open_relatedness, relatedness_files
 from gwas2stage.samples.relatedness.memory import refuse_too_many_fits
+from tests.samples.support import COUNT, IDS, PAIRS, full, read, write_matrix
 from tests.support import make_study, needs, plink2
-
-COUNT = 300
-IDS = unsexed("study.fam", texts(f"f{i}" for i in range(COUNT)), texts(f"s{i}" for i in range(COUNT)))
-PAIRS = "ID1 ID2 Kinship\ns0 s1 0.25\ns2 s1 0.125\n"
-
-
-def read(path, samples=None, ids=IDS):
-    file = open_relatedness(path, ids)
-    return file.on(np.flatnonzero(file.covers) if samples is None else samples).matrix
-
-
-def full(matrix):
-    return sparse.csr_array(matrix).toarray()
-
-
-def write_matrix(path, matrix, people):
-    stem = path.name.removesuffix(".gz").removesuffix(".bin").removesuffix(".sp")
-    path.with_name(f"{stem}.id").write_text("".join(f"f{i}\ts{i}\n" for i in people))
-    lower = np.tril_indices(len(matrix))
-    if path.suffix == ".bin":
-        return matrix[lower].astype("<f4").tofile(path)
-    if path.suffix == ".sp":
-        lines = [f"{i} {j} {matrix[i, j]}" for i, j in zip(*np.nonzero(np.tril(matrix)), strict=True)]
-    elif ".grm" in path.name:
-        lines = [f"{i + 1}\t{j + 1}\t99\t{matrix[i, j]}" for i, j in zip(*lower, strict=True)]
-    else:
-        lines = ["\t".join(map(str, row[: i + 1])) for i, row in enumerate(matrix)]
-    data = "\n".join(lines).encode()
-    path.write_bytes(gzip.compress(data, 1) if path.suffix == ".gz" else data)
 
 
 @pytest.mark.parametrize("ending", ["grm.bin", "grm.sp", "grm.gz", "grm", "rel", "rel.gz", "rel.bin"])

@@ -8,9 +8,9 @@ import pytest
 
 from gwas2stage.text.limits import MAX_COVARIATE_COLUMNS, MAX_LINE_LENGTH, MAX_TRAITS
 from tests import naive
+from tests.samples.support import APPROACH, assert_right, logged, refused
 from tests.support import make_study, read_record, read_results, refusal, succeed
 
-APPROACH = "Resid-Adj"
 ROWS = np.arange(120)
 
 
@@ -19,19 +19,6 @@ def study(tmp_path):
     study = make_study(tmp_path, samples=len(ROWS), variants=6)
     study.pheno = study.pheno.drop(columns="skewed")
     return study.write()
-
-
-def refused(study, *options, status=1):
-    return refusal("scan", *study.inputs, *options, "--out", study.directory / "refused", status=status)
-
-
-def logged(study, *options):
-    return succeed("scan", *study.inputs, *options, "--out", study.directory / "out", "--overwrite").stderr
-
-
-def assert_right(study, *options):
-    """The files on disk give what the study's frames define."""
-    naive.assert_accurate(study.scan("--approach", APPROACH, *options), naive.scan(study, "normal", APPROACH))
 
 
 def write_cells(study, table, column, cells):

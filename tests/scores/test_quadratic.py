@@ -10,8 +10,8 @@ from scipy import sparse
 from gwas2stage.genotypes.source import DosageBlock, PackedBlock
 from gwas2stage.models.mixed import mixed_regression
 from gwas2stage.samples.cohort import Relatedness
-from gwas2stage.scores.quadratic.forms import WeightedSquares
-from tests.models.test_mixed_fit import KINDS, Model, factor
+from gwas2stage.scores.quadratic import WeightedSquares
+from tests.models.mixed import KINDS, Model, factor
 
 
 def random_calls(rng, samples, variants=75):

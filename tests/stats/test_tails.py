@@ -9,6 +9,7 @@ from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
 from gwas2stage.stats.mixture import neg_log10_tails
 from gwas2stage.stats.tails import neg_log10_p
 from gwas2stage.stats.tridiagonal import tridiagonals
+from tests.stats.exact import exact_tail
 
 mpmath.mp.dps = 40
 
@@ -41,22 +42,6 @@ def test_tridiagonal_parts_keep_their_eigenvalues_and_sums(seed):
         assert beside[0] == 0 and sums[index, part] / units[index, part] == pytest.approx(matrix.sum())
         found = linalg.eigvalsh_tridiagonal(diagonal, beside[1:])
         np.testing.assert_allclose(found, np.linalg.eigvalsh(matrix), rtol=0, atol=1e-13)
-
-
-def exact_tail(t, df):
-    t = mpmath.mpf(t)
-    if df is None:
-        return float(-mpmath.log10(mpmath.erfc(t / mpmath.sqrt(2))))
-
-    def log_density(x):
-        return -(df + 1) * mpmath.log1p(x * x / df) / 2
-
-    scale = (df + t * t) / (df + 1) / max(t, 1)
-    area = mpmath.quad(
-        lambda u: mpmath.exp(log_density(t + u * scale) - log_density(t)), [0, 1, 10, 100, mpmath.inf]
-    )
-    constant = 2 * scale / mpmath.sqrt(df) / mpmath.beta(mpmath.mpf(df) / 2, 0.5)
-    return float(-(mpmath.log(constant * area) + log_density(t)) / mpmath.log(10))
 
 
 @pytest.mark.parametrize("df", [None, 2, 7, 354, 2000, 100_000, 5_000_000])

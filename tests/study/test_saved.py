@@ -196,7 +196,7 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path):
         return (
             model.design.basis().tobytes(),
             model.fits["Resid-Adj"].projected.tobytes(),
-            json.dumps(model.record),
+            json.dumps(model.record.to_json()),
         )
 
     data, expected, rng, refused = null.read_bytes(), described(null), np.random.default_rng(3), 0

@@ -17,12 +17,12 @@ from gwas2stage.commands.export.formats import FORMATS, Ssf, Tsv
 from gwas2stage.commands.export.options import ExportOptions
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.files import refuse_existing, replacing
-from gwas2stage.genome import Genome
 from gwas2stage.options.declare import path, refuse_unknown
 from gwas2stage.progress import log, messages
-from gwas2stage.results.finished import Results
-from gwas2stage.results.schema import HITS, LOG, RECORD, SCHEMAS, SUMMARY, VARIANTS
-from gwas2stage.results.streaming import check_trait, list_traits, shareable, stream
+from gwas2stage.record import RunRecord
+from gwas2stage.results.finished import Results, check_trait, list_traits, shareable, stream
+from gwas2stage.results.schema import HITS, LOG, RECORD, SUMMARY, VARIANTS
+from gwas2stage.results.tables import scheme_of
 from gwas2stage.results.verdict import advice
 from gwas2stage.text.writing import write_header, write_rows
 
@@ -30,15 +30,13 @@ _GZIP_LEVEL = 1  # Digits barely shrink further, at several times the cost.
 
 
 def _choose(results: Results, options: ExportOptions) -> tuple[str, str]:
-    models = results.record["null_models"]
+    models = results.run.null_models
     if options.trait is None and len(models) > 1:
         raise UsageError(f"choose a trait with --trait: {list_traits(results)}")
     trait = next(iter(models)) if options.trait is None else options.trait
     check_trait(results, trait)
-    approaches = models[trait]["approaches"]
-    approach = options.approach or models[trait]["recommended"]
-    if approach and not options.approach and len(approaches) == 1:  # The user chose it for the run.
-        return trait, next(iter(approaches))
+    approaches = models[trait].approaches
+    approach = options.approach or models[trait].recommended
     if approach in approaches:
         return trait, approach
     if approach is None:
@@ -51,7 +49,7 @@ def _check_target(results: Results, target: Path, overwrite: bool) -> None:
     place, run = target.resolve(), results.directory.resolve()
     own_files = [run / name for name in (SUMMARY, HITS, RECORD, LOG)]
     # A stray file among the parts would stop Parquet readers too.
-    if place in own_files or place.is_relative_to(run / results.record["table"]):
+    if place in own_files or place.is_relative_to(run / results.run.table):
         raise InputError(f"{target} is part of the run's results: choose another --out")
     if target.exists() and not target.is_file():
         raise InputError(f"{target} is not a plain file: choose another --out")
@@ -89,11 +87,11 @@ def _write(target: Path, zipped: bool, tables: Iterable[pa.Table], no_rows: pa.T
 
 
 def _ssf_metadata(
-    record: dict[str, Any], trait: str, approach: str, options: ExportOptions, data: Path, is_sorted: bool
+    record: RunRecord, trait: str, approach: str, options: ExportOptions, data: Path, is_sorted: bool
 ) -> str:
-    model, conventions = record["null_models"][trait], record["conventions"]
-    notes = f"Wald tests under {approach}. beta is in {model['approaches'][approach]['beta_unit']}."
-    if conventions["permutation_seed"] is not None:
+    model = record.null_models[trait]
+    notes = f"Wald tests under {approach}. beta is in {model.approaches[approach].beta_unit}."
+    if record.permutation_seed is not None:
         notes += " The trait was permuted."
     if options.mac:
         notes += f" Variants with fewer than {options.mac:g} minor alleles are left out."
@@ -105,12 +103,12 @@ def _ssf_metadata(
         "genome_assembly": options.genome_build,
         "coordinate_system": "1-based",
         "genotyping_technology": options.genotyping_technology,
-        "samples": [{"sample_size": model["n"], "case_control_study": False, **ancestry}],
+        "samples": [{"sample_size": model.n, "case_control_study": False, **ancestry}],
         "data_file_name": options.out.name,
         "file_type": "GWAS-SSF v1.0",
         "data_file_md5sum": digest.hexdigest(),
-        "analysis_software": f"gwas2stage {record['versions']['gwas2stage']}",
-        "adjusted_covariates": model["covariates"],
+        "analysis_software": f"gwas2stage {record.versions['gwas2stage']}",
+        "adjusted_covariates": model.covariates,
         "author_notes": notes,
         "is_harmonised": False,
         "is_sorted": is_sorted,
@@ -125,9 +123,9 @@ def _ssf_metadata(
 
 
 def _tell(results: Results, trait: str, approach: str, layout: Tsv, rows: int, out: Path) -> None:
-    model = results.record["null_models"][trait]
+    model = results.run.null_models[trait]
     log.info(f"Wrote {rows:,} rows of {trait} under {approach} to {out}")
-    log.info(f"beta is in {model['approaches'][approach]['beta_unit']}")
+    log.info(f"beta is in {model.approaches[approach].beta_unit}")
     if left_out := +layout.left_out:
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
         log.warning(f"rows that the format cannot hold are left out: {reasons}")
@@ -135,7 +133,7 @@ def _tell(results: Results, trait: str, approach: str, layout: Tsv, rows: int, o
         log.warning(warning)
     if isinstance(layout, Ssf) and not out.name.endswith((".tsv", ".tsv.gz")):
         log.warning("the GWAS Catalog asks for a name that ends in .tsv or .tsv.gz")
-    if results.record["conventions"]["permutation_seed"] is not None:
+    if results.run.permutation_seed is not None:
         log.warning("the trait was permuted, so these are null results")
 
 
@@ -146,9 +144,9 @@ def export(directory: str | PathLike[str], **keywords: Any) -> Path:
     """
     refuse_unknown(keywords, ExportOptions)
     options, results = ExportOptions.among(keywords), Results(path(directory))
-    record, out = results.record, options.out
-    layout = FORMATS[options.format](Genome.of_record(record))
-    if record["table"] != VARIANTS and options.format != "tsv":
+    record, out = results.run, options.out
+    layout = FORMATS[options.format](record.genome)
+    if record.table != VARIANTS and options.format != "tsv":
         raise InputError(f"{results.directory} holds set tests, which only --format tsv can hold")
     trait, approach = _choose(results, options)
     _check_target(results, out, options.overwrite)
@@ -158,7 +156,7 @@ def export(directory: str | PathLike[str], **keywords: Any) -> Path:
 
     with messages(options.quiet):
         with replacing(out) as data:
-            no_rows = layout.convert(pa.Table.from_batches([], SCHEMAS[record["table"]]))
+            no_rows = layout.convert(pa.Table.from_batches([], scheme_of(record).schema))
             shared = _Shared(stream(results, trait, approach), options.mac)
             tables = map(layout.convert, shared)
             rows = _write(data, out.suffix.lower() == ".gz", tables, no_rows)

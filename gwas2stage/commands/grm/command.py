@@ -18,13 +18,9 @@ from gwas2stage.genotypes.formats import open_genotypes
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
 from gwas2stage.options.declare import refuse_unknown
-from gwas2stage.options.study import (
-    CommonOptions,
-    GenotypeOptions,
-    QualityOptions,
-    SampleOptions,
-    VariantOptions,
-)
+from gwas2stage.options.genotypes import GenotypeOptions, QualityOptions, VariantOptions
+from gwas2stage.options.run import CommonOptions
+from gwas2stage.options.tables import SampleOptions
 from gwas2stage.progress import Progress, log, messages
 from gwas2stage.resources import allowed_cpus, allowed_memory, format_bytes, thread_limit
 from gwas2stage.samples.lists import select_samples

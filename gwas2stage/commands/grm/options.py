@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gwas2stage.options.declare import Options, many, number, option, path, required
-from gwas2stage.options.study import CommonOptions, GenotypeOptions, SampleOptions, VariantOptions
+from gwas2stage.options.genotypes import GenotypeOptions, VariantOptions
+from gwas2stage.options.run import CommonOptions
+from gwas2stage.options.tables import SampleOptions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import DosageBlock
-from gwas2stage.options.study import QualityOptions
+from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.products import dosage
 from gwas2stage.products.alleles import count_alleles
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from gwas2stage.commands.report.digest import Digest, digest
 from gwas2stage.commands.report.families import families_of
+from gwas2stage.commands.report.figures import WIDTH, Drawing, render
 from gwas2stage.commands.report.figures import association as association_figures
 from gwas2stage.commands.report.figures import calibration as calibration_figures
-from gwas2stage.commands.report.figures.axes import WIDTH, Drawing, render
 from gwas2stage.commands.report.findings import findings, residual_shape
 from gwas2stage.commands.report.markup import Html, counted, join, note, tag
 from gwas2stage.commands.report.options import TRAITS_WITH_FIGURES, ReportOptions
@@ -21,10 +21,10 @@ from gwas2stage.commands.report.tables.results import Overview, calibration_tabl
 from gwas2stage.errors import InputError
 from gwas2stage.options.declare import path, refuse_unknown
 from gwas2stage.progress import Progress, log, messages
-from gwas2stage.results.finished import Results, read_record
+from gwas2stage.record import RunRecord
+from gwas2stage.results.finished import Results, check_trait, read_record
 from gwas2stage.results.report_files import FIGURES, REPORT, check_replaceable, signature, write_report
 from gwas2stage.results.schema import VARIANTS
-from gwas2stage.results.streaming import check_trait
 from gwas2stage.results.verdict import advice, on_paper_approach
 from gwas2stage.text.tables import listing
 
@@ -34,12 +34,12 @@ _LONGEST_SLUG, _LONGEST_TITLE = 40, 45
 
 class _TraitSection:
     def __init__(self, results: Results, trait: str, with_figures: bool, mac: float) -> None:
-        self._record, self._trait, self._with_figures = results.record, trait, with_figures
+        self._record, self._trait, self._with_figures = results.run, trait, with_figures
         self.digests = [
             digest(results, trait, family, with_figures, mac) for family in families_of(self._record)
         ]
         # The number keeps names apart that differ only in case, or in what a file's name cannot hold.
-        number = list(self._record["null_models"]).index(trait) + 1
+        number = list(self._record.null_models).index(trait) + 1
         slug = re.sub(r"[^A-Za-z0-9]+", "_", trait)[:_LONGEST_SLUG].strip("_")
         self.anchor = f"{number:02}-{slug or 'trait'}"
         self.figures: dict[str, bytes] = {}
@@ -85,7 +85,7 @@ class _TraitSection:
         return parts
 
     def html(self) -> Html:
-        model = self._record["null_models"][self._trait]
+        model = self._record.null_models[self._trait]
         sentences = [
             tag("p", tag("b", advice(model)), " ", on_paper_approach(model)),
             tag("p", residual_shape(model)),
@@ -104,7 +104,7 @@ class _TraitSection:
 
 
 def _chosen_traits(results: Results, given: Sequence[str]) -> list[str]:
-    known = results.record["null_models"]
+    known = results.run.null_models
     names = [
         part for item in given for part in ([item] if item in known else map(str.strip, item.split(",")))
     ]
@@ -113,20 +113,20 @@ def _chosen_traits(results: Results, given: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names)) or list(known)
 
 
-def _header(record: dict[str, Any], traits: list[str], tested: int) -> tuple[str, Html]:
-    kind, unit = ("Single-variant", "variant") if record["table"] == VARIANTS else ("Rare-variant set", "set")
+def _header(record: RunRecord, traits: list[str], tested: int) -> tuple[str, Html]:
+    kind, unit = ("Single-variant", "variant") if record.table == VARIANTS else ("Rare-variant set", "set")
     title = f"{kind} tests of {traits[0] if len(traits) == 1 else counted(len(traits), 'trait')}"
-    most = max(record["null_models"][trait]["n"] for trait in traits)
+    most = max(record.null_models[trait].n for trait in traits)
     sizes = f"{'Up to ' * (len(traits) > 1)}{counted(most, 'sample')} and {counted(tested, unit)} tested"
-    facts = f"{sizes} · gwas2stage {record['versions']['gwas2stage']} · {record['finished'][:10]}"
+    facts = f"{sizes} · gwas2stage {record.versions['gwas2stage']} · {record.finished[:10]}"
     parts = [tag("h1", title), tag("p", facts, class_="facts")]
-    if (seed := record["conventions"]["permutation_seed"]) is not None:
+    if (seed := record.permutation_seed) is not None:
         parts.append(
             tag("p", f"The traits were permuted (seed {seed}), so no association is real.", class_="alert")
         )
-    if inflated := [trait for trait in traits if record["null_models"][trait]["recommended"] is None]:
+    if inflated := [trait for trait in traits if record.null_models[trait].recommended is None]:
         names = f"For {listing(inflated)}. " * (len(traits) > 1)
-        parts.append(tag("p", names, advice(record["null_models"][inflated[0]]), class_="alert"))
+        parts.append(tag("p", names, advice(record.null_models[inflated[0]]), class_="alert"))
     return title, tag("header", *parts)
 
 
@@ -145,9 +145,9 @@ def _document(title: str, body: Sequence[Html]) -> bytes:
 
 
 def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, bytes]]:
-    record, traits = results.record, _chosen_traits(results, options.trait)
+    record, traits = results.run, _chosen_traits(results, options.trait)
     drawn = len(traits) if options.trait else TRAITS_WITH_FIGURES
-    overview = Overview([record["null_models"][trait] for trait in traits], len(families_of(record)) > 1)
+    overview = Overview([record.null_models[trait] for trait in traits], len(families_of(record)) > 1)
     sections, figures, tested, hidden = [], dict[str, bytes](), 0, 0
     with Progress(len(traits), "traits", options.quiet) as progress:
         for index, trait in enumerate(traits):
@@ -187,7 +187,7 @@ def report(directory: str | PathLike[str], **keywords: Any) -> Path:
     """
     refuse_unknown(keywords, ReportOptions)
     options, results = ReportOptions.among(keywords), Results(path(directory))
-    record, page = results.record, results.directory / REPORT
+    record, page = results.run, results.directory / REPORT
     check_replaceable(page)
     with messages(options.quiet):
         content, figures = _build(results, options)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +14,11 @@ from gwas2stage.commands.report.families import Family
 from gwas2stage.commands.report.leads import Candidates, Hits, Lead
 from gwas2stage.commands.report.points import STRONGEST, Genome, Points, strength_share
 from gwas2stage.errors import InputError
-from gwas2stage.genome import Genome as Species
-from gwas2stage.results.finished import Results
+from gwas2stage.record import (
+    TraitRecord,
+)
+from gwas2stage.results.finished import Results, shareable, stream
 from gwas2stage.results.schema import VARIANTS
-from gwas2stage.results.streaming import shareable, stream
 
 ALL = "All"
 SHRINKAGE_P, SHRINKAGE_RANGE = 0.05, (-0.5, 2.5)
@@ -68,7 +68,7 @@ class Scatters:
 @dataclass(frozen=True)
 class Digest:
     trait: str
-    model: dict[str, Any]
+    model: TraitRecord
     family: Family
     focus: str  # The recommended approach if it was run, or else the best stand-in.
     calibrations: dict[str, dict[str, Calibration]]  # By stratum, ALL first, and then by approach.
@@ -79,7 +79,7 @@ class Digest:
 
     @property
     def approaches(self) -> list[str]:
-        return list(self.model["approaches"])
+        return list(self.model.approaches)
 
     @property
     def overall(self) -> dict[str, Calibration]:
@@ -98,9 +98,9 @@ class Digest:
         return self.overall[self.focus].tail_p
 
 
-def _focus(model: dict[str, Any]) -> str:
-    names = list(model["approaches"])
-    preferred = [model["recommended"], RECOMMENDED, *(name for name in names if APPROACHES[name].adjusted)]
+def _focus(model: TraitRecord) -> str:
+    names = list(model.approaches)
+    preferred = [model.recommended, RECOMMENDED, *(name for name in names if APPROACHES[name].adjusted)]
     return next(name for name in [*preferred, *names] if name in names)
 
 
@@ -118,13 +118,11 @@ def _calibrations(
 
 
 def digest(results: Results, trait: str, family: Family, with_figures: bool, mac: float) -> Digest:
-    model = results.record["null_models"][trait]
-    approaches, focus = list(model["approaches"]), _focus(model)
+    model = results.run.null_models[trait]
+    approaches, focus = list(model.approaches), _focus(model)
     located = ["chromosome", family.position]
-    genome = Genome(
-        stream(results, trait, focus, located), family.position, Species.of_record(results.record)
-    )
-    scatters = Scatters(genome, approaches, results.record["table"] == VARIANTS) if with_figures else None
+    genome = Genome(stream(results, trait, focus, located), family.position, results.run.genome)
+    scatters = Scatters(genome, approaches, results.run.table == VARIANTS) if with_figures else None
 
     columns = {name: [family.strength] for name in approaches}
     columns[focus] += [*located, family.stratifier, "minor_allele_count"]

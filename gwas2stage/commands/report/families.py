@@ -1,14 +1,17 @@
 """What differs between the report of a scan and that of a set run."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
+from gwas2stage.record import (
+    RunRecord,
+)
 from gwas2stage.results.schema import GENOME_WIDE_P, GENOME_WIDE_STRENGTH, VARIANTS
-from gwas2stage.results.tally import bonferroni_strength, frequency_bins
+from gwas2stage.results.tables.sets import bonferroni_strength
+from gwas2stage.results.tables.variants import frequency_bins
 
 
 class Family(ABC):
@@ -71,7 +74,7 @@ class Sets(Family):
         return bonferroni_strength(tested)
 
 
-def families_of(record: dict[str, Any]) -> list[Family]:
-    if record["table"] == VARIANTS:
+def families_of(record: RunRecord) -> list[Family]:
+    if record.table == VARIANTS:
         return [Variants()]
-    return [Sets(test, record["windows"]) for test in ("SKAT", "Burden")]
+    return [Sets(test, record.windows or []) for test in ("SKAT", "Burden")]

@@ -1,31 +1,33 @@
 """The plain sentences that open a trait's section."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from gwas2stage.commands.report.calibration import LEAST_TAIL_DEPARTURE
 from gwas2stage.commands.report.digest import ALL, Digest
 from gwas2stage.commands.report.markup import counted, listed
-from gwas2stage.results.tally import FEW_MINOR_ALLELES
+from gwas2stage.record import (
+    TraitRecord,
+)
+from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
 
 _SLIGHT_SKEW, _STRONG_SKEW, _HEAVY_TAILS = 0.3, 1.0, 1.0
 _WIDE_CHANCE = 1.1  # Of lambda_gc.
 _DIRECTIONS = {1: "inflated", -1: "deflated"}
 
 
-def residual_shape(model: dict[str, Any]) -> str:
-    residuals = model["residuals"]
-    skew, kurtosis = residuals["raw"]["skewness"], residuals["raw"]["excess_kurtosis"]
+def residual_shape(model: TraitRecord) -> str:
+    residuals = model.residuals
+    skew, kurtosis = residuals.raw.skewness, residuals.raw.excess_kurtosis
     if abs(skew) >= _SLIGHT_SKEW:
         strength = "strongly" if abs(skew) >= _STRONG_SKEW else "somewhat"
         shape = f"{strength} skewed to the {'right' if skew > 0 else 'left'}"
     else:
         shape = "nearly symmetric" + (", with heavy tails" if kurtosis > _HEAVY_TAILS else "")
-    share, distinct = residuals["largest_tie_share"], counted(residuals["distinct_values"], "distinct value")
-    if residuals["distinct_values"] == model["n"]:
+    share, distinct = residuals.largest_tie_share, counted(residuals.distinct_values, "distinct value")
+    if residuals.distinct_values == model.n:
         ties = "No two samples share a value."
     else:
-        tied = round(share * model["n"])
+        tied = round(share * model.n)
         ties = f"The trait has {distinct}, and {tied:,} samples ({share:.1%}) share the commonest."
     return f"The residuals are {shape} (skewness {skew:z.2f}, excess kurtosis {kurtosis:z.1f}). {ties}"
 
@@ -34,10 +36,10 @@ def _place(label: str) -> str:
     return "" if label == ALL else f" for {label[0].lower() + label[1:] if label[1].islower() else label}"
 
 
-def _shared_inflation(model: dict[str, Any]) -> str:
-    if model["recommended"] is None:
+def _shared_inflation(model: TraitRecord) -> str:
+    if model.recommended is None:
         return "The genotypes show that relatedness or structure is a cause."
-    if model.get("structure", {}).get("inflation") is None:
+    if not (model.structure and model.structure.inflation):
         return "Inflation under every approach may be polygenic signal, or confounding."
     return "The genotypes show no relatedness or structure to explain it, so it may be polygenic signal."
 

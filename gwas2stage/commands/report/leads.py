@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow
 from gwas2stage.commands.report.families import Family, Variants
 from gwas2stage.commands.report.points import Genome
-from gwas2stage.results.finished import Results
-from gwas2stage.results.streaming import stream
-from gwas2stage.results.tally import FEW_MINOR_ALLELES
+from gwas2stage.results.finished import Results, stream
+from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
 
 LOCUS_BP = 500_000
 MOST_LEADS, MOST_DISPUTED_LEADS, _FEWEST_LEADS = 20, 10, 5

@@ -7,7 +7,7 @@ import pyarrow as pa
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
-from gwas2stage.options.study import QualityOptions
+from gwas2stage.options.genotypes import QualityOptions
 
 _KEPT_BYTES = 2**25  # More records than this are read again when they are needed.
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 from gwas2stage.arrays import Bools, Ints, to_arrow, to_numpy
 from gwas2stage.commands.scan.traits import DESCRIPTIONS, OK, STATUSES, TraitScores
 from gwas2stage.engine.blocks import Blocks, Treatment, haploid_warnings
-from gwas2stage.options.study import QualityOptions
+from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.results.columns import numbers, repeated, row_group, words
-from gwas2stage.results.schema import VARIANTS
+from gwas2stage.results.tables.variants import SCHEMA
 from gwas2stage.scores.scorer import Scorer
 from gwas2stage.stats.single import single_tests
 from gwas2stage.study.fitting import Models
@@ -127,4 +127,4 @@ class VariantChunk:
             else {name: np.concatenate([run[name] for run in found]) for name in found[0]}
         )
         columns = {name: to_arrow(values, shared.tested) for name, values in statistics.items()}
-        return row_group(VARIANTS, shared.columns | columns | {"approach": repeated(approach, len(scores))})
+        return row_group(SCHEMA, shared.columns | columns | {"approach": repeated(approach, len(scores))})

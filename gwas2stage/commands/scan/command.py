@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from gwas2stage.commands.scan.catalogue import Catalogue, check_filters
 from gwas2stage.commands.scan.chunk import ScanSetup, Scorers, VariantChunk
+from gwas2stage.commands.scan.options import GROUPS
 from gwas2stage.commands.scan.traits import TraitScores
 from gwas2stage.engine.blocks import Blocks
 from gwas2stage.engine.execute import execute
@@ -14,9 +15,9 @@ from gwas2stage.engine.request import Request
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
+from gwas2stage.options.run import TestOptions
 from gwas2stage.products.choice import choose_kernel
 from gwas2stage.results.finished import Results
-from gwas2stage.results.schema import VARIANTS
 from gwas2stage.study.fitting import Study
 
 _CHUNK_VARIANTS, _CHUNK_BYTES, _CHUNK_CALLS = 2**16, 2**26, 4e9
@@ -30,7 +31,7 @@ class _ScanJob:
         scorers = Scorers(blocks)
         groups = study.groups
         self._setup = ScanSetup(
-            blocks, scorers, request.quality, request.tests.wald_reference == "normal", groups
+            blocks, scorers, request.quality, request.options(TestOptions).wald_reference == "normal", groups
         )
 
         variant_bytes = sum(TraitScores.bytes_per_variant(len(model.fits)) for model in study.models)
@@ -73,13 +74,9 @@ class _ScanPlan:
             self.first, self.end = 0, self.catalogue.count
         self.chromosomes = self.catalogue.chromosomes
         self.kernel = choose_kernel(source, request.run.kernel, self.end - self.first)
-        self.record: dict[str, Any] = {
-            "table": VARIANTS,
-            "conventions": {"wald_reference": request.tests.wald_reference},
-        }
-        self.notes = [
-            f"Variants: {self.end - self.first:,}, on the {self.kernel.__name__.split('.')[-1]} kernel"
-        ]
+        self.conventions: dict[str, Any] = {"wald_reference": request.options(TestOptions).wald_reference}
+        self.windows: list[int | None] | None = None
+        self.notes = [f"Variants: {self.end - self.first:,}, on the {self.kernel.NAME} kernel"]
 
     def job(self, study: Study) -> _ScanJob:
         return _ScanJob(self, study)
@@ -90,4 +87,4 @@ def scan(**options: Any) -> Results:
 
     The keywords are the command's options: `scan(bfile="cohort", pheno="pheno.tsv", out="results")`.
     """
-    return execute(Request.parse("scan", options), _ScanPlan)
+    return execute(Request.parse("scan", GROUPS, options), _ScanPlan)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.compiled.jit import inline, kernel
-from gwas2stage.options.study import QualityOptions
+from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.products.alleles import Haploids, count_alleles
 from gwas2stage.scores.projection import COLLINEAR_SHARE, Scores
 

@@ -12,10 +12,10 @@ from gwas2stage.arrays import Floats, Ints, to_arrow
 from gwas2stage.commands.sets.layout import SetLayout
 from gwas2stage.commands.sets.reader import Qualifying, SetReader
 from gwas2stage.engine.blocks import Blocks
-from gwas2stage.engine.unlisted_sets import EMPTY_SETS, PARTLY_EMPTY_SETS
+from gwas2stage.engine.finish import EMPTY_SETS, PARTLY_EMPTY_SETS
 from gwas2stage.models.null import NullModel
 from gwas2stage.results.columns import numbers, repeated, row_group, words
-from gwas2stage.results.schema import SETS
+from gwas2stage.results.tables.sets import SCHEMA
 from gwas2stage.scores.carriers import CarrierScores
 from gwas2stage.stats.sets import set_tests, variant_weights
 from gwas2stage.stats.tails import neg_log10_p, p_value
@@ -54,9 +54,7 @@ class _Tester:
     def __init__(self, found: CarrierScores, weights: Floats, results: _TraitSets) -> None:
         self._found, self._weights, self._results = found, weights, results
         self._scores = found.scores * weights
-        self._dispersions = np.array(
-            [fit.outcome_squares / fit.residual_df for fit in found.model.fits.values()]
-        )
+        self._dispersions = np.array([fit.dispersion for fit in found.model.fits.values()])
 
     def test(self, sets: dict[int, Ints]) -> None:
         """By their places in the results, with their rows. An outer set comes just before those within it."""
@@ -206,4 +204,4 @@ class SetChunk:
             "approach": repeated(approach, len(kept)),
             "status": words(results.status[fit, kept], STATUSES),
         }
-        return row_group(SETS, columns)
+        return row_group(SCHEMA, columns)

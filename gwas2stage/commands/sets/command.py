@@ -9,6 +9,7 @@ from gwas2stage.arrays import Ints
 from gwas2stage.commands.scan.catalogue import check_filters
 from gwas2stage.commands.sets.chunk import MAX_SKAT_VARIANTS, SetChunk, SetSetup
 from gwas2stage.commands.sets.layout import SetLayout
+from gwas2stage.commands.sets.options import GROUPS, SetOptions
 from gwas2stage.commands.sets.reader import SetReader
 from gwas2stage.commands.sets.set_file import read_set_file
 from gwas2stage.engine.blocks import Blocks
@@ -17,10 +18,10 @@ from gwas2stage.engine.request import Request
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import Source
-from gwas2stage.options.study import Region, Shard
+from gwas2stage.options.genotypes import Region
+from gwas2stage.options.run import Shard
 from gwas2stage.products.choice import choose_kernel
 from gwas2stage.results.finished import Results
-from gwas2stage.results.schema import SETS
 from gwas2stage.study.fitting import Study
 
 _CHUNK_MEMBERS, _CHUNK_CELLS = 2**16, 2**20  # For each thread; and sets times traits times approaches.
@@ -69,11 +70,13 @@ def _share(sizes: Ints, shard: Shard) -> tuple[int, int]:
 
 class _SetPlan:
     def __init__(self, request: Request, source: Source) -> None:
-        assert request.sets is not None
-        self.request, self.source, self.options = request, source, request.sets
+        self.request, self.source, self.options = request, source, request.options(SetOptions)
         check_filters(request.quality, source)
         named = read_set_file(self.options.set_file) if self.options.set_file else None
-        selection, regions = VariantSelection.read(request.variants), request.shard_regions(source)
+        selection, regions = (
+            VariantSelection.read(request.variants),
+            None if named else request.shard_regions(source),
+        )
         if regions is not None:  # With the rest of each window that reaches into them.
             margin = max(self.options.window)
             selection = selection.inside([Region(name, a - margin, b + margin) for name, a, b in regions])
@@ -88,14 +91,17 @@ class _SetPlan:
         self.notes.append(f"Sets: {self.end - self.first:,}")
         self.chromosomes = set(layout.sites.class_names)
         self.kernel = choose_kernel(source, request.run.kernel, int(layout.sizes.sum()))
-        self.record: dict[str, Any] = {
-            "table": SETS,
-            "windows": [*self.options.window, *([None] if named else [])],
-            "conventions": {"max_maf": self.options.max_maf, "weights": self.options.weights},
-        }
+        self.conventions: dict[str, Any] = {"max_maf": self.options.max_maf, "weights": self.options.weights}
+        self.windows: list[int | None] | None = [*self.options.window, *([None] if named else [])]
 
     def job(self, study: Study) -> _SetJob:
         return _SetJob(self, study)
+
+
+def check_set_files(options: SetOptions) -> None:
+    """Read the files that define the sets, so that a fault in them shows before any job is queued."""
+    if options.set_file:
+        read_set_file(options.set_file)
 
 
 def sets(**options: Any) -> Results:
@@ -103,4 +109,4 @@ def sets(**options: Any) -> Results:
 
     The keywords are the command's options: `sets(bfile="wgs", pheno="p.tsv", window=[5000], out="results")`.
     """
-    return execute(Request.parse("sets", options), _SetPlan)
+    return execute(Request.parse("sets", GROUPS, options), _SetPlan)

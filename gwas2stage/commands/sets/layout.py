@@ -12,7 +12,7 @@ from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
 from gwas2stage.commands.sets.set_file import NamedSets
 from gwas2stage.genome import UNPLACED, Genome, encode_chromosomes
 from gwas2stage.genotypes.selection import gathered, within
-from gwas2stage.options.study import Region
+from gwas2stage.options.genotypes import Region
 
 # `first` and `stop` bound the set's members. A named set has no window size, and an index into the names.
 _SET = np.dtype(

@@ -10,7 +10,7 @@ from gwas2stage.arrays import Floats, Ints
 from gwas2stage.commands.sets.layout import Sites
 from gwas2stage.engine.blocks import Blocks, haploid_warnings
 from gwas2stage.genome import Copies
-from gwas2stage.options.study import QualityOptions
+from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.products.alleles import count_alleles
 from gwas2stage.scores.carriers import minor_dosages
 from gwas2stage.study.fitting import Models

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gwas2stage.errors import InputError
-from gwas2stage.options.study import Region
+from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
 from gwas2stage.samples.lists import read_rows
 from gwas2stage.text.lines import Row, shown

@@ -1,17 +1,18 @@
 """One batch: a fresh covariate, traits and genotypes, tested as a scan would test them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gwas2stage.approaches import RECOMMENDED
 from gwas2stage.arrays import Bools, Floats
 from gwas2stage.commands.simulate.draws import Sample, TraitModel, VariantModel, stream
 from gwas2stage.commands.simulate.tally import Tally
 from gwas2stage.genotypes.source import PackedBlock
-from gwas2stage.models.null import NullModel
+from gwas2stage.models.null import Fits
 from gwas2stage.products.packed import panels as packed
 from gwas2stage.scores.projection import COLLINEAR_SHARE
 from gwas2stage.scores.scorer import Scorer
@@ -46,7 +47,7 @@ class Findings:
 class _Traits:
     """The null models of some traits on one sample, ready for a scan's own kernel."""
 
-    def __init__(self, models: Sequence[NullModel]) -> None:
+    def __init__(self, models: Sequence[Fits]) -> None:
         self._models, self._scorer = models, Scorer(packed, len(models[0].design.rows), models)
 
     def test(self, genotypes: PackedBlock, pairs: Bools, findings: Findings, alpha: float) -> None:
@@ -130,3 +131,33 @@ def batch_sizes(replicates: int, samples: int, beta: float) -> Iterator[int]:
     most = min(_MOST_POWER_TESTS, traits) if beta else _VARIANTS_PER_TRAIT * traits**2
     batches = min(replicates, max(_FEWEST_BATCHES, math.ceil(replicates / most)))
     return (replicates // batches + (number < replicates % batches) for number in range(batches))
+
+
+Row = dict[str, Any]
+
+
+def rate_rows(cell: Cell, findings: Mapping[Cell, Findings], seed: int) -> Iterator[Row]:
+    """`findings` holds the cell and its twin with a beta of 0."""
+    found, null = findings[cell], findings[cell._replace(beta=0.0)]
+    for (approach, test), tally in found.tallies.items():
+        threshold = null.tallies[approach, test].calibrated_threshold() if cell.beta else None
+        yield {
+            "errors": cell.trait.errors,
+            "n": cell.n,
+            "gamma0": float(cell.variant.gamma0),
+            "gamma_x": float(cell.variant.gamma_x),
+            "beta": float(cell.beta),
+            "approach": approach,
+            "test": test,
+            "replicates": found.replicates,
+            "rate": tally.rate(),
+            "standard_error": tally.standard_error(),
+            "calibrated_power": math.nan if threshold is None else tally.rate(threshold),
+            "calibrated_alpha": math.nan if threshold is None else tally.p_value_at(threshold),
+            "lambda_gc": math.nan if cell.beta else tally.lambda_gc(),
+            "recommended_share": float(approach == RECOMMENDED),
+            "tested": tally.tested,
+            "covariate_effect": cell.trait.covariate_effect,
+            "alpha": tally.alpha,
+            "seed": seed,
+        }

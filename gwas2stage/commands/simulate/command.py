@@ -13,7 +13,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from gwas2stage.approaches import APPROACHES
-from gwas2stage.commands.simulate.batches import Batch, Cell, Findings, batch_sizes
+from gwas2stage.commands.simulate.batches import Batch, Cell, Findings, Row, batch_sizes, rate_rows
 from gwas2stage.commands.simulate.draws import TraitModel, VariantModel
 from gwas2stage.commands.simulate.figures import FIGURES
 from gwas2stage.commands.simulate.options import (
@@ -22,12 +22,11 @@ from gwas2stage.commands.simulate.options import (
     GridOptions,
     SimulationOptions,
 )
-from gwas2stage.commands.simulate.rates import Row, rate_rows
 from gwas2stage.commands.simulate.traits import family
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.files import refuse_existing, replacing
 from gwas2stage.options.declare import refuse_unknown
-from gwas2stage.options.study import CommonOptions
+from gwas2stage.options.run import CommonOptions
 from gwas2stage.progress import Progress, log, messages
 from gwas2stage.resources import allowed_cpus, allowed_memory
 

@@ -13,7 +13,7 @@ from gwas2stage.commands.simulate.traits import at_site, family
 from gwas2stage.genotypes.coding import bed_rows
 from gwas2stage.genotypes.source import PackedBlock
 from gwas2stage.models.design import Design, build_design, encode
-from gwas2stage.models.null import NullModel
+from gwas2stage.models.null import Fits
 from gwas2stage.models.regression import LeastSquares
 from gwas2stage.models.stages import TwoStages
 
@@ -74,7 +74,7 @@ class Sample:
     def _regression(self) -> LeastSquares:
         return LeastSquares(self._design.basis())
 
-    def draw(self, rng: np.random.Generator, genetic: Floats | float = 0.0) -> NullModel:
+    def draw(self, rng: np.random.Generator, genetic: Floats | float = 0.0) -> Fits:
         """Draw a trait, and fit both stages of each approach to it."""
         mean = self.model.covariate_effect * self.covariate + genetic
         trait = family(self.model.errors).draw(mean, self.covariate, rng)
@@ -83,4 +83,4 @@ class Sample:
         matrix = self._design.covariates.matrix
         stages = TwoStages(trait, self._regression, matrix, lambda: ties.random(len(trait)))
         fits = {name: stages.fit(APPROACHES[name]) for name in self.approaches}
-        return NullModel("", self._design, fits, {})
+        return Fits(self._design, fits)

@@ -6,7 +6,8 @@ from pathlib import Path
 from gwas2stage.commands.fit import FitRequest
 from gwas2stage.commands.merge import load_states, shard_faults
 from gwas2stage.commands.scan.catalogue import check_filters
-from gwas2stage.commands.sets.set_file import read_set_file
+from gwas2stage.commands.sets.command import check_set_files
+from gwas2stage.commands.sets.options import SetOptions
 from gwas2stage.engine.request import Request
 from gwas2stage.engine.workspace import Workspace
 from gwas2stage.errors import InputError
@@ -30,8 +31,8 @@ def check_inputs(request: Request, source: Source) -> None:
     selection = VariantSelection.read(request.variants)
     if next(selection.variants(source), None) is None:
         raise InputError(NOTHING_SELECTED)
-    if request.sets and request.sets.set_file:
-        read_set_file(request.sets.set_file)
+    if request.command == "sets":
+        check_set_files(request.options(SetOptions))
     if saved:
         if not saved.suits_all:
             saved.check(selection.sex_chromosomes(source))

@@ -6,18 +6,20 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from gwas2stage.commands import COMMANDS
 from gwas2stage.commands.fit import FitRequest
 from gwas2stage.commands.merge import as_ranges, load_states
 from gwas2stage.commands.submit import slurm
 from gwas2stage.commands.submit.checks import Remaining, check_inputs, remaining_work
-from gwas2stage.commands.submit.options import FitOptions, SlurmOptions
+from gwas2stage.commands.submit.options import SlurmOptions
 from gwas2stage.commands.submit.scripts import FOLDER, Step, after, option_lines, shell_commands
 from gwas2stage.engine.request import Request
 from gwas2stage.engine.workspace import Workspace, remove
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.genotypes.formats import open_genotypes
-from gwas2stage.options.study import COMMAND_GROUPS
+from gwas2stage.options.run import FitOptions
 from gwas2stage.progress import log, messages
+from gwas2stage.record import RunRecord
 from gwas2stage.resources import thread_limit
 from gwas2stage.results.finished import Results, read_record
 from gwas2stage.study.fitting import NullOptions
@@ -32,10 +34,11 @@ class Submission:
 
 
 def _parse(command: str, keywords: dict[str, Any]) -> tuple[SlurmOptions, Request]:
-    if command not in COMMAND_GROUPS:
+    if command not in ("scan", "sets"):
         raise UsageError(f"submit runs scan or sets, not {command!r}")
     options, own = SlurmOptions.among(keywords), {item.name for item in fields(SlurmOptions)}
-    request = Request.parse(command, {name: value for name, value in keywords.items() if name not in own})
+    others = {name: value for name, value in keywords.items() if name not in own}
+    request = Request.parse(command, COMMANDS[command].groups, others)
     if request.run.shard:
         raise UsageError("leave out --shard: submit gives each task its own")
     threads = request.common.threads or 1
@@ -99,14 +102,14 @@ def _failed_step(task: Request, total: int) -> str:
     return "the merge did not finish: see merge.log"
 
 
-def _wait(task: Request, jobs: dict[str, str], total: int, earlier: dict[str, Any] | None) -> None:
+def _wait(task: Request, jobs: dict[str, str], total: int, earlier: RunRecord | None) -> None:
     try:
         slurm.wait_for(jobs.values())
     except KeyboardInterrupt:
         log.warning(f"the jobs carry on, unless you run scancel {' '.join(jobs.values())}")
         raise
     results = Results(task.run.out)
-    if not results.is_finished or results.record == earlier:
+    if not results.is_finished or results.run == earlier:
         raise InputError(f"{_failed_step(task, total)} in {task.run.out / FOLDER}, then submit again")
     log.info(f"Results: {task.run.out}")
 

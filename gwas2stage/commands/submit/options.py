@@ -1,27 +1,16 @@
-"""The options of `fit` and `submit`."""
+"""The options of `submit`."""
 
 import re
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from gwas2stage.errors import UsageError
-from gwas2stage.options.declare import Options, flag, many, number, option, path, required, verbatim
-from gwas2stage.options.study import MAX_SHARDS, NULL_GROUPS, CommonOptions, GenotypeOptions
+from gwas2stage.options.declare import Options, flag, many, number, option, required, verbatim
+from gwas2stage.options.run import MAX_SHARDS
 
 # With one of these, `submit` could not follow its own jobs.
 _RESERVED = re.compile(r"-[aMW].*|--(array|clusters?|wait|wrap|test-only)(=.*)?")
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitOptions(Options):
-    title = "Saved models"
-    out: Path = required("FILE", "Where the null models go. The file holds per-person data.", path)
-    chr: tuple[str, ...] = many("LIST", "The chromosomes to be tested. X and Y have their own models.")
-
-
-FIT_GROUPS = (GenotypeOptions, *NULL_GROUPS, FitOptions, CommonOptions)
 
 
 def _memory(value: Any) -> str:

@@ -13,10 +13,10 @@ from gwas2stage.genotypes import workers
 from gwas2stage.genotypes.bgen import decoding as bgen_decoding
 from gwas2stage.genotypes.bgen import index as bgen_index
 from gwas2stage.genotypes.coding import read_steps
-from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sample_files import read_oxford_sample
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
 from gwas2stage.genotypes.source import DosageBlock, gather_flags
+from gwas2stage.genotypes.workers import require
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, unsexed
 

@@ -16,12 +16,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gwas2stage.arrays import Bools, Bytes, Ints, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.coding import pack_counts, recode_counts
-from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.pgen import header as pgen_header
 from gwas2stage.genotypes.pgen.pvar import read_chr_set, read_pvar
 from gwas2stage.genotypes.sample_files import read_psam
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Block, DosageBlock, PackedBlock, Source
-from gwas2stage.options.study import Region
+from gwas2stage.genotypes.workers import require
+from gwas2stage.options.genotypes import Region
 
 _ENDINGS = ".pgen", ".pvar", ".psam", ".pvar.zst"
 _ALLELE_BITS = 8  # A locator is a site's number, and then an allele's, which is below 255.

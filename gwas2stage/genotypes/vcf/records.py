@@ -11,7 +11,7 @@ from gwas2stage.genome import stated_chr_set
 from gwas2stage.genotypes.sites import Site
 from gwas2stage.genotypes.vcf.bgzf import BlockFile, Cursor
 from gwas2stage.genotypes.vcf.decoding import DOSAGE_FIELDS
-from gwas2stage.options.study import MAX_POSITION
+from gwas2stage.options.genotypes import MAX_POSITION
 
 _MOST_RECORD_BYTES = 2**30
 _FIXED_COLUMNS = 9

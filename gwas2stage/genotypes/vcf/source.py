@@ -15,7 +15,6 @@ from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
 from gwas2stage.genome import Genome
 from gwas2stage.genotypes.coding import bed_rows, read_steps
-from gwas2stage.genotypes.extras import require
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, gather_flags
 from gwas2stage.genotypes.vcf import decoding as vcf_decoding
@@ -24,7 +23,7 @@ from gwas2stage.genotypes.vcf.biallelic import fill_usual
 from gwas2stage.genotypes.vcf.decoding import STEPS, Batch, Wanted
 from gwas2stage.genotypes.vcf.index import read_index
 from gwas2stage.genotypes.vcf.records import TextRecords, open_records
-from gwas2stage.genotypes.workers import Worker, warm_up
+from gwas2stage.genotypes.workers import Worker, require, warm_up
 from gwas2stage.samples.ids import FEMALE, MALE, unsexed
 
 _BATCH_BYTES = 2**24

@@ -12,6 +12,7 @@ from gwas2stage.models.design import COLLINEAR_LENGTH
 from gwas2stage.models.mixed.reml import Point, Reml
 from gwas2stage.models.mixed.structure import Covariance, ScaledPrecision, Structure
 from gwas2stage.models.regression import Fit, LeastSquares, MixedProjection
+from gwas2stage.record import Estimate, FitRecord
 
 
 class MixedRegression:
@@ -40,23 +41,21 @@ class MixedRegression:
                 return covariance
             part /= 8
 
-    def _record(self, point: Point, iterations: int, spread: float, rank: int) -> dict[str, Any]:
+    def _record(self, point: Point, iterations: int, spread: float, rank: int) -> FitRecord:
         estimates, errors = point.variances * spread**2, point.standard_errors() * spread**2
         count = len(self.basis)
         # For the outcome in its own units, on a column of ones and the orthonormal basis.
         rescaling = (rank - 1) / 2 * np.log(count) - (count - rank) * np.log(spread)
-        return {
-            "variance_components": [
-                {"term": term, "estimate": estimate, "standard_error": error if estimate else None}
-                for term, estimate, error in zip(
-                    self._structure.terms.names, estimates.tolist(), errors.tolist(), strict=True
-                )
+        components = zip(self._structure.terms.names, estimates.tolist(), errors.tolist(), strict=True)
+        return FitRecord(
+            variance_components=[
+                Estimate(term, size, error if size else None) for term, size, error in components
             ],
-            "converged": True,  # Anything else is an error.
-            "iterations": iterations,
-            "on_boundary": not estimates.all(),
-            "reml_log_likelihood": float(point.log_likelihood + rescaling),
-        }
+            converged=True,  # Anything else is an error.
+            iterations=iterations,
+            on_boundary=not estimates.all(),
+            reml_log_likelihood=float(point.log_likelihood + rescaling),
+        )
 
     def fit(self, outcome: Floats, adjusted: bool) -> Fit:
         with self._threads():

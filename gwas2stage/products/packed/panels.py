@@ -9,7 +9,7 @@ import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.compiled.jit import MiscompiledError
-from gwas2stage.genotypes.source import DOSAGE_OF_CODE, PackedBlock
+from gwas2stage.genotypes.source import DOSAGE_OF_CODE, Block, PackedBlock, Source
 from gwas2stage.products.interface import SQUARES, TOTAL, DenseProduct, Moments, Products, Reading, Weights
 from gwas2stage.products.packed import amx, bits, lookup, plain, sparse
 from gwas2stage.products.packed.fixed_point import LEVELS, Limbs, add_limbs, quantise
@@ -28,13 +28,13 @@ from gwas2stage.products.packed.layout import (
 from gwas2stage.products.packed.transpose import gather
 from gwas2stage.progress import log
 
-BLOCK_BYTES_PER_CALL = 0.25
+NAME, BLOCK_BYTES_PER_CALL, LEAST_BLOCK_VARIANTS = "packed", 0.25, 512
 _SMALL_SUBSET_SHARE = 0.15
 _GATHERED_SHARE = 0.7  # Below this share of the file's samples, it pays to gather them first.
 
 
 @cache
-def _fastest_product() -> type[DenseProduct]:
+def fastest_product() -> type[DenseProduct]:
     """Of those that are right on this CPU. All give the same integers, so a failure costs only time."""
     nothing = np.empty(0, np.int64)
     for unit in [amx, lookup] if amx.is_usable() else [lookup]:
@@ -48,6 +48,10 @@ def _fastest_product() -> type[DenseProduct]:
         else:
             return product
     return plain.Product
+
+
+def read(source: Source, locators: Ints) -> Block:
+    return source.read(locators)
 
 
 def _uncounted(samples: int, variants: int) -> Moments:
@@ -66,7 +70,7 @@ class _Panel:
         self._fine = [is_fine for is_fine, (_, values) in zip(fine, pieces, strict=True) for _ in values.T]
         self._levels: dict[int, tuple[Limbs, DenseProduct]] = {}
         self._glimpsed = int((places // 4 % sparse.glimpse_step(len(self._mask)) < STRIDE_BYTES).sum())
-        self._product, self._lock = _fastest_product(), threading.Lock()
+        self._product, self._lock = fastest_product(), threading.Lock()
 
     def _columns(self) -> Iterator[Floats]:
         for rows, values in self._pieces:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gwas2stage.errors import InputError, UsageError
-from gwas2stage.options.study import ApproachOptions, MixedOptions, ModelOptions
+from gwas2stage.options.model import ApproachOptions, MixedOptions
+from gwas2stage.options.tables import TableOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.columns.traits import FAM_TRAIT
 from gwas2stage.samples.keyed import SampleTable
@@ -44,7 +45,7 @@ def _variance_group(approach: ApproachOptions, mixed: MixedOptions) -> str | Non
     return approach.rank_within
 
 
-def _open(model: ModelOptions) -> tuple[SampleTable | None, SampleTable | None]:
+def _open(model: TableOptions) -> tuple[SampleTable | None, SampleTable | None]:
     def table(path: Path | None, prefix: str) -> SampleTable | None:
         return SampleTable(path, model.id_column, model.missing_code, prefix) if path else None
 
@@ -92,7 +93,7 @@ def _declared(option: str, lists: tuple[str, ...], tables: list[SampleTable], us
     return set(names)
 
 
-def assign_roles(model: ModelOptions, approach: ApproachOptions, mixed: MixedOptions) -> Roles:
+def assign_roles(model: TableOptions, approach: ApproachOptions, mixed: MixedOptions) -> Roles:
     variance_group = _variance_group(approach, mixed)
     pheno, covar = _open(model)
     tables = [table for table in (covar, pheno) if table]

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
 from gwas2stage.errors import InputError
-from gwas2stage.options.tables import ModelOptions
+from gwas2stage.options.tables import TableOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.columns.cells import Column
 from gwas2stage.samples.columns.missing_codes import MissingCodes
@@ -30,7 +30,7 @@ def read_trait(column: Column) -> Floats:
     return values
 
 
-def fam_trait(ids: SampleIds, model: ModelOptions) -> Floats:
+def fam_trait(ids: SampleIds, model: TableOptions) -> Floats:
     if ids.phenotype is None:
         raise InputError(f"{ids.source} holds no trait: give --pheno")
     codes = MissingCodes.of(FAM_TRAIT, model.missing_code)

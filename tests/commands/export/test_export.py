@@ -219,7 +219,7 @@ def test_an_existing_file_needs_overwrite(run, tmp_path, name):
 
 @pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 100)])
 def test_a_damaged_part_leaves_the_earlier_export(study, damage):
-    study.scan("--chunk-size", 20, "--pheno-name", "normal", "--approach", "RN-Resid-Adj")
+    study.scan("--chunk-size", 20, "--pheno-name", "normal", "--approach", "recommended")
     part, out = max((study.directory / "out" / "variants").iterdir()), study.directory / "e" / "e.tsv"
     damage(part)
     out.parent.mkdir()

@@ -7,7 +7,7 @@ import pytest
 from gwas2stage.commands.report.digest import digest
 from gwas2stage.commands.report.families import families_of
 from gwas2stage.results.finished import Results
-from tests.commands.report.test_report import Page
+from tests.commands.report.page import Page
 from tests.support import make_study, read_results, read_summary, succeed
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -57,7 +57,7 @@ def test_export_leaves_out_rows_with_few_minor_alleles(runs, tmp_path, table, ki
 @pytest.mark.parametrize("table", ["variants", "sets"])
 def test_no_point_of_a_figure_is_a_hidden_row_and_the_counts_hold_them_all(runs, table):
     results, rows = Results(runs / table), read_results(runs / table, table)
-    for family in families_of(results.record):
+    for family in families_of(results.run):
         shared, whole = (digest(results, "normal", family, True, mac) for mac in (5, 0))
         secret = rows[family.strength][rows.minor_allele_count < 5].to_numpy()
 

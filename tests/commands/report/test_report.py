@@ -5,7 +5,6 @@ import io
 import os
 import re
 import shutil
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -13,41 +12,12 @@ from PIL import Image
 
 import gwas2stage
 from gwas2stage.results.report_files import remove_report
+from tests.commands.report.page import Page
 from tests.support import ROOT, make_study, read_record, read_results, read_summary, refusal, succeed
 
 pytestmark = pytest.mark.filterwarnings("error")
 ONE = ["--pheno-name", "normal", "--approach", "RN-Resid-Adj"]
 KINDS = ["adjustment", "inflation", "manhattan", "qq", "residuals", "shrinkage"]
-
-
-class Page(HTMLParser):
-    def __init__(self, directory):
-        super().__init__()
-        self.elements, self.tables, self.pieces, self._cell = [], [], [], None
-        self.feed((directory / "report.html").read_text())
-        self.text = "".join(self.pieces)
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-        if tag == "tbody":
-            self.tables.append([])
-        elif tag == "td":
-            if self.elements[-2][0] == "tr":
-                self.tables[-1].append([])
-            self._cell = []
-            self.tables[-1][-1].append(self._cell)
-
-    def handle_endtag(self, tag):
-        if tag == "td":
-            self._cell = None
-
-    def handle_data(self, data):
-        self.pieces.append(data)
-        if self._cell is not None:
-            self._cell.append(data)
-
-    def values(self, attribute):
-        return [attributes[attribute] for _, attributes in self.elements if attribute in attributes]
 
 
 def reported(directory, *options):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests import naive
-from tests.commands.scan.test_scan import both_kernels, rows, with_gaps
+from tests.commands.support import both_kernels, rows, with_gaps, with_x
 from tests.support import (
     assert_same_results,
     make_study,
@@ -92,16 +92,6 @@ def test_unknown_and_ambiguous_conditions_stop_the_run(study):
     words = ["scan", *study.write().inputs, "--out", study.directory / "out", "--condition"]
     assert "'rs1' is not in the genotype files" in refusal(*words, "v0,rs1")
     assert "'v3' is ambiguous" in refusal(*words, "v3")
-
-
-def with_x(study, name="X"):
-    """The last 20 variants are on X, and sex affects the traits."""
-    male = (study.fam.sex == 1).to_numpy()
-    study.bim.loc[40:, "chromosome"] = name
-    calls = study.genotypes[male, 40:]
-    study.genotypes[male, 40:] = np.where(calls == 1, 2 * (np.arange(len(calls))[:, None] % 2), calls)
-    study.pheno["normal"] += male
-    return study.write(), male
 
 
 @both_kernels

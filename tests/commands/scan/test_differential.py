@@ -122,5 +122,5 @@ def test_a_study_large_enough_for_the_coarsest_limbs(tmp_path, covariates):
 
 
 def test_the_plain_product_can_stand_in(tmp_path, monkeypatch):
-    monkeypatch.setattr(packed, "_fastest_product", lambda: plain.Product)
+    monkeypatch.setattr(packed, "fastest_product", lambda: plain.Product)
     assert_defined(*shaped_study(tmp_path, 1001, "independent", COVARIATES[2], 3, "many", 0), ["packed"])

@@ -3,7 +3,6 @@
 import os
 import pty
 import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,10 @@ import statsmodels.api as sm
 from scipy import stats
 
 import gwas2stage
-from gwas2stage.results.schema import SCHEMAS
+from gwas2stage.results.tables.variants import SCHEMA
 from tests import naive
-from tests.stats.test_tails import exact_tail
+from tests.commands.support import both_kernels, modules_after, rows, with_gaps
+from tests.stats.exact import exact_tail
 from tests.support import (
     COMMAND,
     FIVE,
@@ -32,19 +32,6 @@ from tests.support import (
     refusal,
     succeed,
 )
-
-both_kernels = pytest.mark.parametrize("kernel", ["packed", "dosage"])
-
-
-def rows(table, trait, approach):
-    return table[(table.trait == trait) & (table.approach == approach)].reset_index(drop=True)
-
-
-def with_gaps(study, share=0.1):
-    rng = np.random.default_rng(1)
-    for trait in study.pheno.columns[2:]:
-        study.pheno.loc[rng.random(len(study.pheno)) < share, trait] = np.nan
-    return study.write()
 
 
 @both_kernels
@@ -192,7 +179,7 @@ def test_summary_hits_and_record(tmp_path):
         "tallies.arrow",
         "variants",
     }
-    assert pq.read_table(out / "variants").schema == SCHEMAS["variants"]
+    assert pq.read_table(out / "variants").schema == SCHEMA
     summary = read_summary(out)
     assert len(summary) == 24 and set(summary[summary.recommended].approach) == {SIXTH}
     for line in summary.itertuples():
@@ -268,14 +255,6 @@ def test_bad_usage_has_status_2(study, options, cause):
 def test_a_repeated_single_option_is_refused(study):
     result = invoke("scan", *study.inputs, "--covar", "other.tsv", "--out", study.directory / "out")
     assert result.exit_code == 2 and "--covar takes one value" in result.stderr
-
-
-def modules_after(*words):
-    program = "import sys; from gwas2stage.cli import main; main(standalone_mode=False); print(*sys.modules)"
-    done = subprocess.run(
-        [sys.executable, "-c", program, *map(str, words)], capture_output=True, text=True, check=True
-    )
-    return set(done.stdout.split())
 
 
 def test_start_up_imports_only_what_it_needs(study):

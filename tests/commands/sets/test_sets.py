@@ -8,8 +8,7 @@ from scipy import stats
 from gwas2stage.commands.sets import chunk as set_chunk
 from gwas2stage.commands.sets import reader as set_reader
 from tests import naive
-from tests.commands.scan.test_analysis import with_x
-from tests.commands.scan.test_scan import both_kernels, rows, with_gaps
+from tests.commands.support import both_kernels, rows, with_gaps, with_x
 from tests.support import assert_same_results, make_study, read_summary, refusal, succeed
 
 WIDE = ["--max-maf", 0.5]

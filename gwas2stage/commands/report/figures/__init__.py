@@ -1,1 +1,121 @@
 """The report's figures."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullLocator
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from gwas2stage.approaches import APPROACHES
+from gwas2stage.plotting import APPROACH_COLOURS, GUIDE_COLOUR, styled_figure
+
+WIDTH, DPI = 10, 200
+BAND_COLOUR = "#E8E8E8"
+STRENGTH = "\N{MINUS SIGN}log₁₀ p"
+GUIDE: dict[str, Any] = {"color": GUIDE_COLOUR, "linewidth": 0.8, "linestyle": "--"}
+_LINEAR_UP_TO, _LONGEST_LINEAR = 20, 40
+_MARKERS = {"residual": "s", "ranked residual": "o", "ranked trait": "D", "aligned rank": "P"}
+_UNADJUSTED_MARKERS = {"residual": "v", "ranked residual": "^"}
+
+
+def marks(approach: str, size: float) -> dict[str, Any]:
+    """Keywords for `plot`. Each approach has a shape as well as a colour, for print in grey."""
+    row = APPROACHES[approach]
+    marker = (_MARKERS if row.adjusted else _UNADJUSTED_MARKERS)[row.outcome]
+    size *= {"s": 0.85, "D": 0.8, "o": 1}.get(marker, 1.15)
+    return {"color": APPROACH_COLOURS[approach], "marker": marker, "markersize": size, "mew": 0, "ls": ""}
+
+
+def legend(figure: Figure, approaches: Iterable[str], recommended: str | None) -> None:
+    handles = [
+        Line2D([], [], label=name + " (recommended)" * (name == recommended), **marks(name, 6.5))
+        for name in approaches
+    ]
+    figure.legend(handles=handles, loc="outside lower center", ncols=6, handletextpad=0.1, columnspacing=1.1)
+
+
+def strength_axis(axes: Axes, which: str, highest: float) -> None:
+    """An axis of -log10 p. It turns logarithmic where a few strong hits would flatten all the rest."""
+    axis, top = getattr(axes, f"{which}axis"), max(highest, 1) * 1.05
+    if highest > _LONGEST_LINEAR:
+        decades = np.log10(highest / _LINEAR_UP_TO)
+        getattr(axes, f"set_{which}scale")(
+            "symlog", linthresh=_LINEAR_UP_TO, linscale=max(decades, 0.5) * 1.5
+        )
+        top = highest * 10 ** (0.1 * max(decades, 0.5))
+        steps = (1, 2, 5) if decades < 1 else (1, 3) if decades < 2 else (1,)
+        far = [
+            step * 10**power
+            for power in range(1, 7)
+            for step in steps
+            if _LONGEST_LINEAR < step * 10**power < top
+        ]
+        ticks = [0, 5, 10, 15, _LINEAR_UP_TO, *far]
+        axis.set_ticks(ticks, map(str, ticks))
+        axis.set_minor_locator(NullLocator())
+        if which == "y":
+            axes.axhline(_LINEAR_UP_TO, color=BAND_COLOUR, lw=0.8, zorder=0)
+            along = axes.get_yaxis_transform()
+            axes.text(
+                0.015,
+                _LINEAR_UP_TO,
+                "log scale above",
+                transform=along,
+                va="bottom",
+                fontsize=7,
+                color=GUIDE_COLOUR,
+            )
+    else:
+        axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    getattr(axes, f"set_{which}lim")(0, top)
+
+
+def panels(figure: Figure, count: int, columns: int) -> Sequence[Axes]:
+    grid = list(figure.subplots(-(-count // columns), columns, squeeze=False).flat)
+    for spare in grid[count:]:
+        spare.remove()
+    return grid[:count]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A figure that is yet to be drawn."""
+
+    kind: str  # For the file's name.
+    caption: str
+    height: float
+    draw: Callable[[Figure], None]
+    width: float = WIDTH
+
+
+def _png(image: Image.Image, **settings: Any) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", **settings)
+    return buffer.getvalue()
+
+
+def render(drawing: Drawing, title: str, software: str) -> tuple[bytes, bytes]:
+    """A PNG for print, and a smaller one of 256 colours for the page."""
+    with styled_figure(drawing.width, drawing.height) as figure, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.set_dpi(DPI)
+        figure.suptitle(title, x=0.005, ha="left", fontweight="bold", fontsize=10)
+        drawing.draw(figure)
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    metadata = PngInfo()
+    metadata.add_text("Software", software)
+    palette = image.quantize(method=Image.Quantize.FASTOCTREE)
+    # The octree averages white with its neighbours, which shows against the page.
+    palette.putpalette([255 if level > 250 else level for level in palette.getpalette() or []])
+    return _png(image, pnginfo=metadata, dpi=(DPI, DPI), compress_level=3), _png(palette)

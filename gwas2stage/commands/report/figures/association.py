@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gwas2stage.commands.report.digest import SHRINKAGE_P, SHRINKAGE_RANGE, Digest, Scatters
-from gwas2stage.commands.report.figures.axes import GUIDE, STRENGTH, Drawing, legend, marks, strength_axis
+from gwas2stage.commands.report.figures import GUIDE, STRENGTH, Drawing, legend, marks, strength_axis
 from gwas2stage.commands.report.points import Genome, Points, strength_share
 from gwas2stage.plotting import APPROACH_COLOURS, INK
 
@@ -72,7 +72,7 @@ def manhattan(digest: Digest, scatters: Scatters) -> Drawing:
         _contig_axis(axes, genome)
         axes.set_ylabel(STRENGTH if others else f"{focus}, {STRENGTH}")
         if others:
-            legend(figure, [focus, *others], digest.model["recommended"])
+            legend(figure, [focus, *others], digest.model.recommended)
 
     caption = f"Manhattan plot under {focus}, with its hits in colour. Dashed: {digest.family.significance}."
     if others:

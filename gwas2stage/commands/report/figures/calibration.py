@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +11,7 @@ from scipy.special import ndtr
 
 from gwas2stage.commands.report.calibration import Calibration, qq_band
 from gwas2stage.commands.report.digest import ALL, Digest
-from gwas2stage.commands.report.figures.axes import (
+from gwas2stage.commands.report.figures import (
     BAND_COLOUR,
     GUIDE,
     STRENGTH,
@@ -23,23 +22,24 @@ from gwas2stage.commands.report.figures.axes import (
     strength_axis,
 )
 from gwas2stage.plotting import GUIDE_COLOUR, INK
+from gwas2stage.record import TraitRecord
 
 _QQ_COLUMNS, _FEW_TESTS = 4, 100
 _WIDEST_LINEAR = 4.0  # Of the ratios on an axis.
 
 
-def residuals(model: dict[str, Any]) -> Drawing:
-    limit = model["residuals"]["bin_limit"]
+def residuals(model: TraitRecord) -> Drawing:
+    limit = model.residuals.bin_limit
 
     def draw(figure: Figure) -> None:
         titles = {"raw": "Residuals", "ranked": "After rank-normalisation"}
         for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
-            shape = model["residuals"][key]
-            edges = np.linspace(-limit, limit, len(shape["histogram"]) + 1)
-            axes.stairs(shape["histogram"], edges, fill=True, color="#A9B4BF")
-            centres, half = np.linspace(-limit, limit, 200), limit / len(shape["histogram"])
-            axes.plot(centres, model["n"] * (ndtr(centres + half) - ndtr(centres - half)), color=INK, lw=1)
-            moments = f"skewness {shape['skewness']:z.2f}\nexcess kurtosis {shape['excess_kurtosis']:z.2f}"
+            shape = getattr(model.residuals, key)
+            edges = np.linspace(-limit, limit, len(shape.histogram) + 1)
+            axes.stairs(shape.histogram, edges, fill=True, color="#A9B4BF")
+            centres, half = np.linspace(-limit, limit, 200), limit / len(shape.histogram)
+            axes.plot(centres, model.n * (ndtr(centres + half) - ndtr(centres - half)), color=INK, lw=1)
+            moments = f"skewness {shape.skewness:z.2f}\nexcess kurtosis {shape.excess_kurtosis:z.2f}"
             axes.text(0.02, 0.97, moments, transform=axes.transAxes, va="top")
             axes.set(title=title, xlabel="Standard deviations from the mean", xlim=(-limit, limit))
         figure.axes[0].set_ylabel("Samples")
@@ -117,7 +117,7 @@ def inflation(digest: Digest) -> Drawing:
         )
         median.set(title="At the median", ylabel="Genomic inflation, λ")
         tail.set(title=f"In the tail, p < {digest.tail_p:g}", ylabel="Observed / expected")
-        legend(figure, digest.approaches, digest.model["recommended"])
+        legend(figure, digest.approaches, digest.model.recommended)
 
     caption = (
         f"Inflation by {digest.family.strata_title.lower()}, with the numbers of {digest.family.unit}s."
@@ -147,7 +147,7 @@ def qq(digest: Digest) -> Drawing:
         for index, (axes, label) in enumerate(zip(panels(figure, count, columns), labels, strict=True)):
             _qq_panel(axes, digest, label)
             axes.set_ylabel("" if index % columns else f"Observed {STRENGTH}")
-        legend(figure, digest.approaches, digest.model["recommended"])
+        legend(figure, digest.approaches, digest.model.recommended)
 
     caption = "QQ plots. Grey is the pointwise 95% band for independent tests with no association."
     if digest.hidden:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from gwas2stage.approaches import APPROACHES
 from gwas2stage.commands.report.markup import (
@@ -16,6 +15,7 @@ from gwas2stage.commands.report.markup import (
     table,
     tag,
 )
+from gwas2stage.record import Estimate, FitRecord, RunRecord, TraitRecord
 
 _MOST_TERMS = 60
 _OUTCOMES = {
@@ -26,21 +26,21 @@ _OUTCOMES = {
 }
 
 
-def _estimate(item: dict[str, Any]) -> str:
-    error = item["standard_error"]
-    return f"{item['estimate']:.4g} ({'on the boundary' if error is None else f'SE {error:.2g}'})"
+def _estimate(item: Estimate) -> str:
+    error = item.standard_error
+    return f"{item.estimate:.4g} ({'on the boundary' if error is None else f'SE {error:.2g}'})"
 
 
-def _variances(fit: dict[str, Any]) -> str:
-    if "variance_components" not in fit:
-        return f"residual {fit['residual_variance']:.4g}"
-    return "; ".join(f"{item['term']} {_estimate(item)}" for item in fit["variance_components"])
+def _variances(fit: FitRecord) -> str:
+    if fit.variance_components is None:
+        return f"residual {fit.residual_variance:.4g}"
+    return "; ".join(f"{item.term} {_estimate(item)}" for item in fit.variance_components)
 
 
-def _fits(model: dict[str, Any]) -> Iterator[Html]:
-    effects = model["stage_1"]["fixed_effects"]
+def _fits(model: TraitRecord) -> Iterator[Html]:
+    effects = model.stage_1.fixed_effects
     rows = [
-        [item["term"], number(item["estimate"], ".4g"), number(item["standard_error"], ".3g")]
+        [item.term, number(item.estimate, ".4g"), number(item.standard_error, ".3g")]
         for item in effects[:_MOST_TERMS]
     ]
     if rows:
@@ -49,52 +49,47 @@ def _fits(model: dict[str, Any]) -> Iterator[Html]:
         yield note("The covariates' effects are withheld, because they would give one person's value.")
     if len(effects) > _MOST_TERMS:
         yield note(f"run.json has the other {counted(len(effects) - _MOST_TERMS, 'term')}.")
-    if model["dropped_covariates"]:
-        yield note(f"Dropped as constant or collinear: {', '.join(model['dropped_covariates'])}.")
-    fits = [
-        [approach_label(name), fit["beta_unit"], _variances(fit)] for name, fit in model["approaches"].items()
-    ]
+    if model.dropped_covariates:
+        yield note(f"Dropped as constant or collinear: {', '.join(model.dropped_covariates)}.")
+    fits = [[approach_label(name), fit.beta_unit, _variances(fit)] for name, fit in model.approaches.items()]
     yield table(
-        ["Fit", "Unit of beta", "Variances"], [["Stage 1", NOTHING, _variances(model["stage_1"])], *fits], 3
+        ["Fit", "Unit of beta", "Variances"], [["Stage 1", NOTHING, _variances(model.stage_1)], *fits], 3
     )
 
 
-def null_model(record: dict[str, Any], trait: str) -> Html:
-    model = record["null_models"][trait]
+def null_model(record: RunRecord, trait: str) -> Html:
+    model = record.null_models[trait]
     parts = list(_fits(model))
-    if on_x := record["chromosome_x_null_models"].get(trait):
+    if on_x := record.chromosome_x_null_models.get(trait):
         parts += [
-            tag("p", f"Chromosome X is adjusted for sex too, in {counted(on_x['n'], 'sample')}:"),
+            tag("p", f"Chromosome X is adjusted for sex too, in {counted(on_x.n, 'sample')}:"),
             *_fits(on_x),
         ]
-    if on_y := record.get("chromosome_y_null_models", {}).get(trait):
-        parts += [tag("p", f"Chromosome Y is tested in {counted(on_y['n'], 'male')}:"), *_fits(on_y)]
-    kind = "Mixed model" if "variance_components" in model["stage_1"] else "Least squares"
-    columns = counted(len(model["covariates"]), "covariate column")
-    return tag("details", tag("summary", f"{kind}: {counted(model['n'], 'sample')}, {columns}"), *parts)
+    if on_y := record.chromosome_y_null_models.get(trait):
+        parts += [tag("p", f"Chromosome Y is tested in {counted(on_y.n, 'male')}:"), *_fits(on_y)]
+    kind = "Mixed model" if model.stage_1.variance_components else "Least squares"
+    columns = counted(len(model.covariates), "covariate column")
+    return tag("details", tag("summary", f"{kind}: {counted(model.n, 'sample')}, {columns}"), *parts)
 
 
-def samples(record: dict[str, Any], traits: list[str]) -> Html:
-    accounting = record["samples"]
-    left = accounting["files"][0]["samples"] - sum(item["samples"] for item in accounting["dropped"])
+def samples(record: RunRecord, traits: list[str]) -> Html:
+    accounting = record.samples
+    left = accounting.files[0].samples - sum(item.samples for item in accounting.dropped)
     rows: list[list[str]] = [
-        *([join("In ", tag("code", item["path"])), f"{item['samples']:,}"] for item in accounting["files"]),
-        *(
-            [f"Dropped: {item['reason']}", f"\N{MINUS SIGN}{item['samples']:,}"]
-            for item in accounting["dropped"]
-        ),
+        *([join("In ", tag("code", item.path)), f"{item.samples:,}"] for item in accounting.files),
+        *([f"Dropped: {item.reason}", f"\N{MINUS SIGN}{item.samples:,}"] for item in accounting.dropped),
         [tag("b", "Left"), tag("b", f"{left:,}")],
     ]
-    sizes = [record["null_models"][trait]["n"] for trait in traits]
+    sizes = [record.null_models[trait].n for trait in traits]
     span = " to ".join(dict.fromkeys(f"{size:,}" for size in (min(sizes), max(sizes))))
     if min(sizes) < left:
         rows.append([f"With a value of {traits[0] if len(traits) == 1 else 'each trait'}", span])
-    covariates = "; ".join(f"{name} ({kind})" for name, kind in accounting["covariates"].items())
+    covariates = "; ".join(f"{name} ({kind})" for name, kind in accounting.covariates.items())
     return join(table(["", "Samples"], rows), note(f"Covariates: {covariates or 'none'}."))
 
 
-def approaches(record: dict[str, Any], traits: list[str]) -> Html:
-    used = {name for trait in traits for name in record["null_models"][trait]["approaches"]}
+def approaches(record: RunRecord, traits: list[str]) -> Html:
+    used = {name for trait in traits for name in record.null_models[trait].approaches}
     rows = [
         [approach_label(name), _OUTCOMES[row.outcome], "Covariates" if row.adjusted else "Intercept only"]
         for name, row in APPROACHES.items()
@@ -117,11 +112,11 @@ def _setting(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def command(record: dict[str, Any]) -> Html:
-    settings = {name: value for name, value in record["conventions"].items() if value not in (None, [])}
+def command(record: RunRecord) -> Html:
+    settings = {name: value for name, value in record.conventions.items() if value not in (None, [])}
     rows = [[name.replace("_", " "), _setting(value)] for name, value in settings.items()]
-    rows += [[f"warning: {name}", f"{count:,}"] for name, count in record["warnings"].items()]
-    rows.append(["versions", ", ".join(f"{name} {version}" for name, version in record["versions"].items())])
+    rows += [[f"warning: {name}", f"{count:,}"] for name, count in record.warnings.items()]
+    rows.append(["versions", ", ".join(f"{name} {version}" for name, version in record.versions.items())])
     # So that a line does not break at the hyphens of an option.
-    words = [tag("span", word) for word in re.split(r"(?<= )(?=--)", record["command"])]
+    words = [tag("span", word) for word in re.split(r"(?<= )(?=--)", record.command)]
     return join(tag("pre", *words), table(["Setting", "Value"], rows, 2))

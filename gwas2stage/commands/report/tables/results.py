@@ -20,7 +20,10 @@ from gwas2stage.commands.report.markup import (
     table,
     tag,
 )
-from gwas2stage.results.tally import FEW_MINOR_ALLELES
+from gwas2stage.record import (
+    TraitRecord,
+)
+from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
 
 _VERDICTS = {1: "high", 0: "", -1: "low"}
 _LONGEST_ALLELE = 8
@@ -46,17 +49,15 @@ def _column_label(name: str) -> Html:
 class Overview:
     """A row for each trait and test."""
 
-    def __init__(self, models: Sequence[dict[str, Any]], several_tests: bool) -> None:
-        self._approaches = [
-            name for name in APPROACHES if any(name in model["approaches"] for model in models)
-        ]
+    def __init__(self, models: Sequence[TraitRecord], several_tests: bool) -> None:
+        self._approaches = [name for name in APPROACHES if any(name in model.approaches for model in models)]
         self._several_tests = several_tests
         self._rows: list[list[object]] = []
 
     def add(self, digest: Digest, anchor: str) -> None:
         model, hits = digest.model, digest.hits
-        advice = model["recommended"] or "None: see below"
-        if model["recommended"] not in (None, *model["approaches"]):
+        advice = model.recommended or "None: see below"
+        if model.recommended not in (None, *model.approaches):
             advice += " (not run)"
         self._rows.append(
             [
@@ -64,11 +65,11 @@ class Overview:
                     tag("a", digest.trait, href=f"#{anchor}"), f", {digest.family.test}" * self._several_tests
                 ),
                 tag("span", advice, class_="approach"),
-                f"{model['n']:,}",
-                number(model["residuals"]["raw"]["skewness"], ".2f"),
-                f"{model['residuals']['largest_tie_share']:.1%}",
+                f"{model.n:,}",
+                number(model.residuals.raw.skewness, ".2f"),
+                f"{model.residuals.largest_tie_share:.1%}",
                 *(_lambda_cell(digest.overall.get(name)) for name in self._approaches),
-                f"{hits.count(digest.focus):,}" if digest.focus == model["recommended"] else NOTHING,
+                f"{hits.count(digest.focus):,}" if digest.focus == model.recommended else NOTHING,
                 f"{hits.under_any - hits.under_all:,}",
             ]
         )
@@ -90,7 +91,7 @@ def calibration_table(digest: Digest) -> Html:
     strata, hits = digest.calibrations, digest.hits
     rows = [
         [
-            tag("b", approach_label(name)) if name == digest.model["recommended"] else approach_label(name),
+            tag("b", approach_label(name)) if name == digest.model.recommended else approach_label(name),
             *(_lambda_cell(row[name]) for row in strata.values()),
             *(_tail_cell(row[name]) for row in strata.values()),
             f"{hits.count(name):,}",

@@ -1,17 +1,18 @@
-"""Click commands built from option groups, with grouped help and one-line errors."""
+"""The command line: parse, make one library call, and print any error as one line."""
 
 import errno
 import os
 import signal
-from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, fields
 from types import FrameType
 from typing import Any
 
 import click
 
+import gwas2stage
+from gwas2stage.commands import COMMANDS
 from gwas2stage.errors import InputError, UsageError
-from gwas2stage.options.declare import Options, flag_name
+from gwas2stage.options.declare import flag_name
 
 # Python, Arrow and the loader have no other way to say that a thread's stack or a library did not fit.
 _NO_MEMORY_WORDS = ("can't start new thread", "Failed to launch worker thread", "failed to map segment")
@@ -58,12 +59,31 @@ def _is_out_of_memory(error: Exception) -> bool:
     return any(words in str(error) for words in _NO_MEMORY_WORDS)
 
 
-class Command(click.Command):
-    def __init__(self, *args: Any, groups: Sequence[type[Options]], example: str, **settings: Any) -> None:
-        super().__init__(*args, **settings)
-        self.example = example
-        self.sections = {group.title: [_click_option(item) for item in fields(group)] for group in groups}
-        self.params += [parameter for section in self.sections.values() for parameter in section]
+def _submit(words: tuple[str, ...], **options: Any) -> None:
+    name, *arguments = words[words[:1] == ("gwas2stage",) :] or [""]
+    if name not in ("scan", "sets"):
+        raise UsageError("after --, give a command line that begins with scan or sets")
+    keywords = main.commands[name].make_context(f"gwas2stage {name}", arguments).params
+    submit: Any = gwas2stage.submit
+    submission = submit(name, **keywords | {key: value for key, value in options.items() if value})
+    click.echo(submission.jobs.get("merge") or os.fsencode("\n".join(submission.commands)))
+
+
+class _Command(click.Command):
+    """One of `COMMANDS`, with its options in titled sections."""
+
+    def __init__(self, name: str) -> None:
+        declared = COMMANDS[name]
+        self.example = f"gwas2stage {name} {declared.example}"
+        self.sections = {group.title: list(map(_click_option, fields(group))) for group in declared.groups}
+        parameters: list[click.Parameter] = [item for section in self.sections.values() for item in section]
+        if usage := declared.arguments:
+            parameters.append(click.Argument(["words"], metavar=usage, nargs=-1 if "..." in usage else 1))
+
+        def call(words: Any = (), **options: Any) -> None:
+            getattr(gwas2stage, name)(*([words] if isinstance(words, str) else words), **options)
+
+        super().__init__(name, None, _submit if name == "submit" else call, parameters, declared.help)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in self.sections.items():
@@ -92,7 +112,15 @@ class Command(click.Command):
             signal.signal(signal.SIGTERM, before)
 
 
-def command(
-    *groups: type[Options], example: str, **settings: Any
-) -> Callable[[Callable[..., None]], Command]:
-    return click.command(cls=Command, groups=groups, example=example, **settings)
+@click.group(
+    name="gwas2stage",
+    commands=[_Command(name) for name in COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=f"\b\nExample:\n  gwas2stage scan {COMMANDS['scan'].example}",
+)
+@click.version_option(gwas2stage.__version__)
+def main() -> None:
+    """Quantitative-trait GWAS with a rank-normalised test that holds its level."""
+
+
+main.list_commands = lambda ctx: list(COMMANDS)  # type: ignore[method-assign]  # In the order of use.

@@ -1,0 +1,82 @@
+"""The table of `sets`: its columns, and how they are tallied."""
+
+import numpy as np
+import pyarrow as pa
+
+from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
+from gwas2stage.record import RunRecord
+from gwas2stage.results.schema import COUNT, NUMBER, TEXT, schema_of
+from gwas2stage.results.tally import Scheme, Tally
+from gwas2stage.stats.inflation import Histograms, lambda_gc
+
+_FAMILY_WISE_ERROR = 0.05
+SCHEMA = schema_of(
+    {
+        "trait": TEXT,
+        "approach": TEXT,
+        "set": TEXT,
+        "window": COUNT,
+        "chromosome": TEXT,
+        "start": COUNT,
+        "end": COUNT,
+        "n": COUNT,
+        "n_variants": COUNT,
+        "minor_allele_count": NUMBER,
+        "skat_q": NUMBER,
+        "skat_p_value": NUMBER,
+        "skat_neg_log_10_p_value": NUMBER,
+        "burden_beta": NUMBER,
+        "burden_standard_error": NUMBER,
+        "burden_p_value": NUMBER,
+        "burden_neg_log_10_p_value": NUMBER,
+        "status": TEXT,
+    }
+)
+
+
+def bonferroni_strength(tested: Ints) -> Floats:
+    """The -log10 p that a hit passes, in each family of that many tests."""
+    return np.log10(np.maximum(tested, 1) / _FAMILY_WISE_ERROR)
+
+
+class SetScheme(Scheme):
+    """Each window size is its own family of tests, and so are the named sets, whose size is None."""
+
+    schema, tests = SCHEMA, ("skat", "burden")
+
+    def __init__(self, record: RunRecord) -> None:
+        super().__init__(record)
+        windows = record.windows or []
+        self._windows, self.strata = sorted(windows, key=lambda size: size or 0), len(windows)
+
+    def _read(self, table: pa.Table) -> tuple[Ints, Floats]:
+        strata = np.searchsorted([size or 0 for size in self._windows], to_numpy(table["window"], null=0))
+        return strata, np.array([to_numpy(table[f"{test}_neg_log_10_p_value"]) for test in self.tests])
+
+    def count(self, table: pa.Table, histograms: Histograms) -> Bools:
+        strata, strengths = self._read(table)
+        candidates = np.zeros(len(strata), bool)
+        for test, strength in enumerate(strengths):
+            histograms.add_tests(strata + test * self.strata, strength)
+            # The threshold of these rows alone: that of the whole run can only be stricter.
+            tested = np.bincount(strata[~np.isnan(strength)], minlength=self.strata)
+            candidates |= strength > bonferroni_strength(tested)[strata]
+        return candidates
+
+    def conclude(self, totals: Ints, candidates: pa.Table) -> Tally:
+        histograms, (strata, strengths) = self.histograms(totals), self._read(candidates)
+        tested = histograms.sum(axis=2)
+        passing = strengths > bonferroni_strength(tested)[:, strata]
+        rows = [
+            {
+                "test": name,
+                "n_tested": int(tested[test, stratum]),
+                "lambda_gc": lambda_gc(histograms[test, stratum]),
+                "window": window,
+                "n_hits": int(passing[test, strata == stratum].sum()),
+            }
+            for stratum, window in enumerate(self._windows)
+            for test, name in enumerate(self.tests)
+        ]
+        hits = np.logical_or(*passing)
+        return Tally(rows, candidates.filter(to_arrow(hits)), np.fmax(*strengths)[hits])
