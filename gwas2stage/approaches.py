@@ -8,6 +8,8 @@ Outcome = Literal["residual", "ranked residual", "ranked trait", "aligned rank"]
 
 @dataclass(frozen=True)
 class Approach:
+    """An outcome, and whether stage 2 adjusts it for the covariates again."""
+
     name: str
     outcome: Outcome
     adjusted: bool  # Stage 2 holds the covariates, and not the intercept alone.

@@ -13,6 +13,8 @@ from gwas2stage.samples.cohort import Factor
 
 @dataclass(frozen=True, eq=False)
 class GroupPrecision:
+    """W is diagonal, with one weight for each group of samples."""
+
     groups: Ints  # (samples,)
     weights: Floats  # (groups,)
 

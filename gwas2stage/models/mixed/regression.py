@@ -16,6 +16,8 @@ from gwas2stage.record import Estimate, FitRecord
 
 
 class MixedRegression:
+    """A `Regression` that estimates the variances of one covariance structure anew for each outcome."""
+
     def __init__(
         self,
         basis: Floats,

@@ -76,6 +76,8 @@ def _secant_curvature(point: Point, previous: Point) -> Floats:
 
 @dataclass(frozen=True)
 class Reml:
+    """The restricted likelihood of one outcome, and the search for its maximum."""
+
     structure: Structure
     columns: Floats  # The design and then the outcome, in the structure's coordinates.
     residual_df: int

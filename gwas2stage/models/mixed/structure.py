@@ -63,6 +63,8 @@ class Covariance:
 
 
 class Structure(Protocol):
+    """A way to hold the terms of V, and to factorise V at any variances."""
+
     terms: Terms  # In the structure's coordinates.
 
     def reduce(self, columns: Floats) -> Floats:
