@@ -1,21 +1,24 @@
 """A finished run, as the commands and the Python API give it."""
 
 import json
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Bools, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.record import FORMAT_VERSION, PROGRAM, RunRecord
 from gwas2stage.results.parts import PART_NAME, group_of, row_groups
-from gwas2stage.results.schema import HITS, RECORD, SUMMARY
+from gwas2stage.results.schema import HITS, RECORD, SUMMARY, TALLIES
 from gwas2stage.results.tables import scheme_of
+from gwas2stage.results.tally import OpenTally
+from gwas2stage.results.tally_files import Totals, read_totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,8 +42,16 @@ def read_record(directory: Path) -> RunRecord | None:
     return None if given is None else RunRecord.from_json(given)
 
 
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{path} is missing or damaged: copy it again, or repeat the run") from None
+
+
 class Results:
-    """The output directory of a run. A shard's has nothing to read until it is merged."""
+    """This reads the output directory of a run. A shard's has nothing to read until it is merged."""
 
     def __init__(self, directory: str | PathLike[str]) -> None:
         self.directory = Path(directory)
@@ -90,6 +101,22 @@ class Results:
         )
         return pa.concat_tables(pieces).to_pandas()
 
+    def tallies(self, trait: str | None = None) -> Iterator[Totals]:
+        """The tally of each approach of a trait, or of every trait, in the order of `run.groups`."""
+        scheme, groups, path = scheme_of(self.run), self.run.groups, self.directory / TALLIES
+        if TALLIES in self.run.files:
+            with _reading(path):
+                stored = zip(groups, read_totals([path], scheme, len(groups)), strict=True)
+                yield from (totals for (name, _), totals in stored if trait in (None, name))
+            return
+        for group in (group for group in groups if trait in (None, group[0])):  # Release 0.2.0 stored none.
+            tally, totals = OpenTally(scheme), np.zeros(scheme.binned_cells + scheme.extra_cells, np.uint32)
+            for table in stream(self, *group):
+                tally.add(table)
+            cells, counts, candidates = tally.counts()
+            np.add.at(totals, cells, counts.astype(np.uint32))
+            yield Totals(totals, candidates)
+
     def summary(self) -> "pd.DataFrame":
         return self._text_table(SUMMARY)
 
@@ -129,14 +156,13 @@ def stream(
     trait: str,
     approach: str,
     columns: Sequence[str] | None = None,
-    only: Container[int] | None = None,
+    where: tuple[str, Sequence[Any]] | None = None,
 ) -> Iterator[pa.Table]:
-    """The row groups, or `only` those so numbered. A trait's approaches have the same rows in each."""
-    numbers = count()
+    """The row groups of a trait and approach, or only their rows `where` a column has one of some values."""
     for path in results.parts(trait, approach):
-        try:
+        with _reading(path):
             for file, index in row_groups(path):
-                if only is None or next(numbers) in only:
+                if where is None:
                     yield file.read_row_group(index, columns, use_threads=False)
-        except (pa.ArrowException, OSError):
-            raise InputError(f"{path} is missing or damaged: copy it again, or repeat the run") from None
+                elif (rows := np.isin(file.read_row_group(index, [where[0]])[0], where[1])).any():
+                    yield file.read_row_group(index, columns, use_threads=False).filter(rows)

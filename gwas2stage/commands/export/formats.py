@@ -36,7 +36,7 @@ def _has_info(table: pa.Table) -> bool:
 
 
 class Tsv:
-    """Every row and column. The other formats choose among them."""
+    """This format has every row and column. The other formats choose among them."""
 
     def __init__(self, genome: Genome = HUMAN) -> None:
         self._genome = genome
@@ -46,7 +46,7 @@ class Tsv:
         return table
 
     def warnings(self, rows: int) -> list[str]:
-        """Once all are converted."""
+        """What to tell the user, once all `rows` are converted."""
         return []
 
     def _tested(self, table: pa.Table) -> pa.Table:
@@ -92,7 +92,9 @@ class _ByMarker(Tsv):
 
 
 class Metal(_ByMarker):
-    exact_statistic = "METAL's SCHEME STDERR uses their exact strength"
+    """These are the columns that METAL reads under its default labels."""
+
+    exact_statistic = "METAL's SCHEME STDERR is not capped"
 
     def convert(self, table: pa.Table) -> pa.Table:
         table = self._tested(table)
@@ -113,7 +115,9 @@ class Metal(_ByMarker):
 
 
 class Ldsc(_ByMarker):
-    exact_statistic = "Z keeps their exact strength"
+    """These are the columns that LDSC's munge_sumstats.py reads."""
+
+    exact_statistic = "Z is not capped"
 
     def convert(self, table: pa.Table) -> pa.Table:
         table = self._tested(table)
@@ -141,7 +145,7 @@ def _exact_p_values(table: pa.Table) -> pa.Array:
 
 
 class Ssf(Tsv):
-    """GWAS-SSF 1.0."""
+    """These are the rows of GWAS-SSF 1.0, the GWAS Catalog's format."""
 
     def __init__(self, genome: Genome = HUMAN) -> None:
         super().__init__(genome)

@@ -31,6 +31,8 @@ def _genome_build(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(Options):
+    """These options choose what is exported, and how."""
+
     title = "Export"
     format: str = required(
         "ssf|metal|ldsc|tsv",

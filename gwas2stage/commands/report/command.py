@@ -8,16 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from gwas2stage.commands.report.digest import Digest, digest
+from gwas2stage.commands.report.digest import Digest
+from gwas2stage.commands.report.drawing import WIDTH, Drawing, render
 from gwas2stage.commands.report.families import families_of
-from gwas2stage.commands.report.figures import WIDTH, Drawing, render
-from gwas2stage.commands.report.figures import association as association_figures
-from gwas2stage.commands.report.figures import calibration as calibration_figures
 from gwas2stage.commands.report.findings import findings, residual_shape
 from gwas2stage.commands.report.markup import Html, counted, join, note, tag
 from gwas2stage.commands.report.options import TRAITS_WITH_FIGURES, ReportOptions
-from gwas2stage.commands.report.tables import record as record_tables
-from gwas2stage.commands.report.tables.results import Overview, calibration_table, leads_table
+from gwas2stage.commands.report.sections import association, calibration, leads, model
 from gwas2stage.errors import InputError
 from gwas2stage.options.declare import path, refuse_unknown
 from gwas2stage.progress import Progress, log, messages
@@ -33,11 +30,12 @@ _LONGEST_SLUG, _LONGEST_TITLE = 40, 45
 
 
 class _TraitSection:
+    """One trait's part of the page is written by `html`, which also draws its `figures`."""
+
     def __init__(self, results: Results, trait: str, with_figures: bool, mac: float) -> None:
         self._record, self._trait, self._with_figures = results.run, trait, with_figures
-        self.digests = [
-            digest(results, trait, family, with_figures, mac) for family in families_of(self._record)
-        ]
+        totals = dict(zip(self._record.null_models[trait].approaches, results.tallies(trait), strict=True))
+        self.digests = [Digest(results, trait, family, totals, mac) for family in families_of(self._record)]
         # The number keeps names apart that differ only in case, or in what a file's name cannot hold.
         number = list(self._record.null_models).index(trait) + 1
         slug = re.sub(r"[^A-Za-z0-9]+", "_", trait)[:_LONGEST_SLUG].strip("_")
@@ -45,53 +43,43 @@ class _TraitSection:
         self.figures: dict[str, bytes] = {}
 
     def _figure(self, drawing: Drawing, test: Digest | None = None) -> Html:
-        label = [test.family.test] if test and len(self.digests) > 1 else []
+        label = [test.family.title] if test and len(self.digests) > 1 else []
         name = "-".join([self.anchor, *map(str.lower, label), drawing.kind]) + ".png"
         title = " ".join(self._trait.split())
         title = title if len(title) <= _LONGEST_TITLE else title[: _LONGEST_TITLE - 1] + "…"
         self.figures[name], small = render(drawing, ", ".join([title, *label]), signature(name))
         source = "data:image/png;base64," + base64.b64encode(small).decode()
-        image = tag(
-            "img",
-            src=source,
-            alt=f"{self._trait}: {drawing.kind}",
-            style=f"width:{drawing.width / WIDTH:.0%}",
-        )
+        width = f"width:{drawing.width / WIDTH:.0%}"
+        image = tag("img", src=source, alt=f"{self._trait}: {drawing.kind}", style=width)
         return tag("figure", image, tag("figcaption", drawing.caption, " ", tag("code", f"{FIGURES}/{name}")))
 
     def _of_test(self, test: Digest) -> list[Html]:
-        family, scatters = test.family, test.scatters
-        prefix = f"{family.test}: " if len(self.digests) > 1 else ""
+        family, drawn = test.family, self._with_figures
+        prefix = f"{family.title}: " if len(self.digests) > 1 else ""
 
         def heading(text: str) -> Html:
             return tag("h3", prefix + text if prefix else text.capitalize())
 
-        parts = [heading("calibration"), calibration_table(test)]
-        if scatters:
-            parts.append(self._figure(calibration_figures.inflation(test), test))
+        parts = [heading("calibration"), calibration.calibration_table(test)]
+        parts += [self._figure(calibration.inflation(test), test)] if drawn else []
         if test.hidden == test.tested:
             return parts
-        if scatters:
-            parts.append(self._figure(calibration_figures.qq(test), test))
+        parts += [self._figure(calibration.qq(test), test)] if drawn else []
         parts.append(heading(f"hits and lead {family.unit}s"))
-        if scatters and scatters.genome.labels:
-            parts.append(self._figure(association_figures.manhattan(test, scatters), test))
-        parts.append(leads_table(test))
-        if scatters and scatters.comparisons:
-            parts.append(heading("what the covariates do in stage 2"))
-            parts.append(self._figure(association_figures.comparison(scatters), test))
-        if scatters and scatters.shrinkage:
-            parts.append(self._figure(association_figures.shrinkage(scatters), test))
+        parts += [self._figure(item, test) for item in association.manhattan(test)] if drawn else []
+        parts.append(leads.leads_table(test))
+        if drawn and (figures := [self._figure(item, test) for item in association.adjustment(test)]):
+            parts += [heading("what the covariates do in stage 2"), *figures]
         return parts
 
     def html(self) -> Html:
-        model = self._record.null_models[self._trait]
+        fit = self._record.null_models[self._trait]
         sentences = [
-            tag("p", tag("b", advice(model)), " ", on_paper_approach(model)),
-            tag("p", residual_shape(model)),
+            tag("p", tag("b", advice(fit)), " ", on_paper_approach(fit)),
+            tag("p", residual_shape(fit)),
         ]
         for test in self.digests:
-            lead_in = [tag("b", f"{test.family.test}. ")] if len(self.digests) > 1 else []
+            lead_in = [tag("b", f"{test.family.title}. ")] if len(self.digests) > 1 else []
             first, *rest = findings(test)
             sentences += [tag("p", *lead_in, first), *(tag("p", text) for text in rest)]
         parts = [tag("h2", self._trait), tag("div", *sentences, class_="findings")]
@@ -99,8 +87,8 @@ class _TraitSection:
             parts += self._of_test(test) if test.tested else []
         parts.append(tag("h3", "Null model"))
         if self._with_figures:
-            parts.append(self._figure(calibration_figures.residuals(model)))
-        return tag("section", *parts, record_tables.null_model(self._record, self._trait), id=self.anchor)
+            parts.append(self._figure(model.residuals(fit)))
+        return tag("section", *parts, model.null_model(self._record, self._trait), id=self.anchor)
 
 
 def _chosen_traits(results: Results, given: Sequence[str]) -> list[str]:
@@ -121,9 +109,7 @@ def _header(record: RunRecord, traits: list[str], tested: int) -> tuple[str, Htm
     facts = f"{sizes} · gwas2stage {record.versions['gwas2stage']} · {record.finished[:10]}"
     parts = [tag("h1", title), tag("p", facts, class_="facts")]
     if (seed := record.permutation_seed) is not None:
-        parts.append(
-            tag("p", f"The traits were permuted (seed {seed}), so no association is real.", class_="alert")
-        )
+        parts.append(tag("p", f"The traits were permuted (seed {seed}): no hit is real.", class_="alert"))
     if inflated := [trait for trait in traits if record.null_models[trait].recommended is None]:
         names = f"For {listing(inflated)}. " * (len(traits) > 1)
         parts.append(tag("p", names, advice(record.null_models[inflated[0]]), class_="alert"))
@@ -147,7 +133,7 @@ def _document(title: str, body: Sequence[Html]) -> bytes:
 def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, bytes]]:
     record, traits = results.run, _chosen_traits(results, options.trait)
     drawn = len(traits) if options.trait else TRAITS_WITH_FIGURES
-    overview = Overview([record.null_models[trait] for trait in traits], len(families_of(record)) > 1)
+    overview = calibration.Overview([record.null_models[name] for name in traits], record.table != VARIANTS)
     sections, figures, tested, hidden = [], dict[str, bytes](), 0, 0
     with Progress(len(traits), "traits", options.quiet) as progress:
         for index, trait in enumerate(traits):
@@ -172,9 +158,9 @@ def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, b
         opening.append(note(limit))
         log.info(limit)
     closing = {
-        "Samples": record_tables.samples(record, traits),
-        "Approaches": record_tables.approaches(record, traits),
-        "Command": record_tables.command(record),
+        "Samples": model.samples(record, traits),
+        "Approaches": model.approaches(record, traits),
+        "Command": model.command(record),
     }
     ending = [tag("section", join(tag("h2", name), content)) for name, content in closing.items()]
     return _document(title, [*opening, *sections, *ending]), figures

@@ -1,165 +1,166 @@
-"""All that the report says of one trait and test, gathered from a stream of row groups."""
+"""What the report knows of one trait and test: its calibration and hits from the tallies, and its rows."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import zip_longest
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from scipy import special
 
 from gwas2stage.approaches import APPROACHES, RECOMMENDED
-from gwas2stage.arrays import Bools, Floats, to_numpy
-from gwas2stage.commands.report.calibration import Calibration, PValueCounts, farthest_tail
+from gwas2stage.arrays import Bools, Ints, to_numpy
 from gwas2stage.commands.report.families import Family
-from gwas2stage.commands.report.leads import Candidates, Hits, Lead
-from gwas2stage.commands.report.points import STRONGEST, Genome, Points, strength_share
-from gwas2stage.errors import InputError
-from gwas2stage.record import (
-    TraitRecord,
-)
+from gwas2stage.record import TraitRecord
 from gwas2stage.results.finished import Results, shareable, stream
-from gwas2stage.results.schema import VARIANTS
+from gwas2stage.results.tables import scheme_of
+from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
+from gwas2stage.results.tally_files import Totals
+from gwas2stage.stats.inflation import bins_of, lambda_gc
 
 ALL = "All"
-SHRINKAGE_P, SHRINKAGE_RANGE = 0.05, (-0.5, 2.5)
-
-
-def _pairs(approaches: Sequence[str]) -> list[tuple[str, str]]:
-    """The adjusted and the unadjusted approach of each outcome that has both."""
-    rows = [APPROACHES[name] for name in approaches]
-    return [
-        (one.name, other.name)
-        for one in rows
-        for other in rows
-        if one.outcome == other.outcome and one.adjusted and not other.adjusted
-    ]
-
-
-class Scatters:
-    """The points of the figures. Pairs are (adjusted, unadjusted)."""
-
-    def __init__(self, genome: Genome, approaches: Sequence[str], with_shrinkage: bool) -> None:
-        self.genome, self.manhattan = genome, Points()
-        self.comparisons = {pair: Points() for pair in _pairs(approaches)}
-        self.shrinkage = {pair: Points() for pair in self.comparisons if with_shrinkage}
-
-    def add(
-        self,
-        tables: dict[str, pa.Table],
-        strengths: dict[str, Floats],
-        places: Floats,
-        focus: str,
-        shown: Bools,
-    ) -> None:
-        strengths = {name: np.where(shown, values, np.nan) for name, values in strengths.items()}
-        shares = {name: strength_share(values) for name, values in strengths.items()}
-        self.manhattan.add(places, strengths[focus], places / self.genome.length, shares[focus])
-        for (adjusted, unadjusted), points in self.comparisons.items():
-            points.add(strengths[adjusted], strengths[unadjusted], shares[adjusted], shares[unadjusted])
-        for (adjusted, unadjusted), points in self.shrinkage.items():
-            # A ratio says nothing where its denominator is mostly noise.
-            rows = strengths[adjusted] > -np.log10(SHRINKAGE_P)
-            r2 = to_numpy(tables[focus]["covariate_r2"])[rows]
-            ratios = to_numpy(tables[unadjusted]["beta"])[rows] / to_numpy(tables[adjusted]["beta"])[rows]
-            low, high = SHRINKAGE_RANGE
-            points.add(r2, ratios, np.sqrt(r2), (ratios - low) / (high - low))
+_TAILS = (2, 3, 4)  # As -log10 p.
+_LEAST_EXPECTED = 20
+# The lambda_gc of m independent null tests has a standard error of this over sqrt(m).
+_MEDIAN_ERROR = 2.333
+_ERRORS_BEYOND_CHANCE, _CHANCE = 3, 0.00135
+_LEAST_LAMBDA_DEPARTURE, LEAST_TAIL_DEPARTURE = 1.05, 1.5
 
 
 @dataclass(frozen=True)
-class Digest:
-    trait: str
-    model: TraitRecord
-    family: Family
-    focus: str  # The recommended approach if it was run, or else the best stand-in.
-    calibrations: dict[str, dict[str, Calibration]]  # By stratum, ALL first, and then by approach.
-    hits: Hits
-    leads: list[Lead]
-    scatters: Scatters | None
-    mac: float  # A row with fewer minor alleles is counted, and never shown by itself.
+class Calibration:
+    """This says how the p-values of one approach in one stratum compare with those of a true null."""
+
+    histogram: Ints  # In the bins of `stats.inflation`.
+    tested: int
+    lambda_gc: float | None
+    tail_p: float
+    in_tail: int
+
+    @classmethod
+    def of(cls, histogram: Ints, tail: int) -> "Calibration":
+        """`tail` is the -log10 p at which the tail begins. A whole number is an edge of the bins."""
+        in_tail = int(histogram[bins_of(np.float64(tail)) :].sum())
+        return cls(histogram, int(histogram.sum()), lambda_gc(histogram), 10.0**-tail, in_tail)
 
     @property
-    def approaches(self) -> list[str]:
-        return list(self.model.approaches)
+    def expected(self) -> float:
+        return self.tested * self.tail_p
 
     @property
-    def overall(self) -> dict[str, Calibration]:
-        return self.calibrations[ALL]
+    def tail_ratio(self) -> float:
+        return self.in_tail / self.expected
 
     @property
-    def tested(self) -> int:
-        return max(item.tested for item in self.overall.values())
+    def lambda_range(self) -> tuple[float, float]:
+        """The values that chance allows."""
+        factor = math.exp(_ERRORS_BEYOND_CHANCE * _MEDIAN_ERROR / math.sqrt(max(self.tested, 1)))
+        return 1 / factor, factor
 
     @property
-    def hidden(self) -> int:
-        return max(item.tested - item.shown for item in self.overall.values())
+    def tail_range(self) -> tuple[float, float]:
+        """The ratios that chance allows."""
+        low, high = np.ceil(special.pdtrik([_CHANCE, 1 - _CHANCE], self.expected)) / self.expected
+        return low, high
 
     @property
-    def tail_p(self) -> float:
-        return self.overall[self.focus].tail_p
+    def lambda_verdict(self) -> int:
+        """1 if inflated, -1 if deflated: by more than chance, and by enough to matter."""
+        if self.lambda_gc is None:
+            return 0
+        factor = max(self.lambda_range[1], _LEAST_LAMBDA_DEPARTURE)
+        return (self.lambda_gc > factor) - (self.lambda_gc < 1 / factor)
+
+    @property
+    def tail_verdict(self) -> int:
+        if not self.tested:
+            return 0
+        low, high = self.tail_range
+        many = int(self.tail_ratio > max(high, LEAST_TAIL_DEPARTURE))
+        return many - int(self.tail_ratio < min(low, 1 / LEAST_TAIL_DEPARTURE))
 
 
-def _focus(model: TraitRecord) -> str:
+def focus_of(model: TraitRecord) -> str:
+    """The recommended approach if it was run, or else the best stand-in."""
     names = list(model.approaches)
     preferred = [model.recommended, RECOMMENDED, *(name for name in names if APPROACHES[name].adjusted)]
     return next(name for name in [*preferred, *names] if name in names)
 
 
-def _calibrations(
-    counts: dict[str, PValueCounts], family: Family, with_qq: bool
-) -> dict[str, dict[str, Calibration]]:
-    tested = np.max([item.tested for item in counts.values()], axis=0)
-    tail, strata = farthest_tail(int(tested.sum())), {ALL: slice(None)}
-    if np.count_nonzero(tested) > 1:
-        strata |= {family.strata[index]: slice(index, index + 1) for index in np.flatnonzero(tested)}
-    return {
-        label: {name: item.calibration(span, tail, with_qq) for name, item in counts.items()}
-        for label, span in strata.items()
-    }
+class Digest:
+    """A digest holds one trait's results in one family of tests, under every approach.
 
+    A row with fewer than `mac` minor alleles is hidden: it is counted, and never shown by itself.
+    """
 
-def digest(results: Results, trait: str, family: Family, with_figures: bool, mac: float) -> Digest:
-    model = results.run.null_models[trait]
-    approaches, focus = list(model.approaches), _focus(model)
-    located = ["chromosome", family.position]
-    genome = Genome(stream(results, trait, focus, located), family.position, results.run.genome)
-    scatters = Scatters(genome, approaches, results.run.table == VARIANTS) if with_figures else None
-
-    columns = {name: [family.strength] for name in approaches}
-    columns[focus] += [*located, family.stratifier, "minor_allele_count"]
-    if scatters and scatters.shrinkage:
-        columns[focus].append("covariate_r2")
-        for pair in scatters.shrinkage:
-            for name in pair:
-                columns[name].append("beta")
-
-    counts = {name: PValueCounts(len(family.strata)) for name in approaches}
-    candidates = Candidates(family, approaches, focus)
-    streams = (stream(results, trait, name, columns[name]) for name in approaches)
-    for number, group in enumerate(zip_longest(*streams, fillvalue=())):
-        if len(set(map(len, group))) > 1:
-            raise InputError(
-                f"{results.directory}: the approaches of {trait!r} differ in rows: repeat the run"
-            )
-        if not len(group[0]):
-            continue
-        tables = dict(zip(approaches, group, strict=True))
-        strengths = {
-            name: np.clip(to_numpy(table[family.strength]), 0, STRONGEST) for name, table in tables.items()
+    def __init__(
+        self, results: Results, trait: str, family: Family, totals: Mapping[str, Totals], mac: float
+    ) -> None:
+        self.results, self.trait, self.family, self.mac = results, trait, family, mac
+        self.model = results.run.null_models[trait]
+        self.approaches, self.focus = list(self.model.approaches), focus_of(self.model)
+        scheme = scheme_of(results.run)
+        test = scheme.tests.index(family.test)
+        histograms = {name: scheme.histograms(item.counts)[test] for name, item in totals.items()}
+        tested = {name: counts.sum(axis=1, dtype=np.int64) for name, counts in histograms.items()}
+        most = np.max(list(tested.values()), axis=0)
+        self.tested = int(most.sum())
+        # The farthest tail in which enough p-values are expected for their count to say something.
+        tail = max((tail for tail in _TAILS if self.tested >= _LEAST_EXPECTED * 10**tail), default=_TAILS[0])
+        self.tail_p = 10.0**-tail
+        used = {label: [index] for label, index in family.strata.items() if most[index]}
+        self.strata = {ALL: list(family.strata.values())} | (used if len(used) > 1 else {})
+        self.calibrations = {
+            label: {
+                name: Calibration.of(item[indices].sum(axis=0), tail) for name, item in histograms.items()
+            }
+            for label, indices in self.strata.items()
         }
-        strata, places = family.strata_of(tables[focus]), genome.locate(tables[focus])
-        shown = shareable(tables[focus], mac)
-        for name in approaches:
-            counts[name].add(strata, strengths[name], shown)
-        tested = np.array([item.tested for item in counts.values()])
-        minor_counts = to_numpy(tables[focus]["minor_allele_count"])
-        candidates.add(
-            number, np.array(list(strengths.values())), strata, places, minor_counts, shown, tested
-        )
-        if scatters:
-            scatters.add(tables, strengths, places, focus, shown)
+        self.overall = self.calibrations[ALL]
+        self.thresholds = {name: family.thresholds(counts) for name, counts in tested.items()}
+        self.hits = pd.concat([self._hits(name, item.candidates) for name, item in totals.items()])
+        hidden = {name: self._hidden(name, counts) for name, counts in histograms.items()}
+        self.hidden = max(int(counts.sum()) for counts in hidden.values())
+        # By approach, the (strata, BINS) bins that hold a row which may be shown.
+        self.shown_bins: dict[str, Bools] = {name: histograms[name] > hidden[name] for name in hidden}
 
-    hits = candidates.hits(np.array([item.tested for item in counts.values()]))
-    leads = hits.leads(results, trait, genome)
-    return Digest(
-        trait, model, family, focus, _calibrations(counts, family, with_figures), hits, leads, scatters, mac
-    )
+    def _hits(self, approach: str, rows: pa.Table) -> pd.DataFrame:
+        thresholds = self.thresholds[approach][self.family.strata_of(rows)]
+        return self.frame(rows.filter(to_numpy(rows[self.family.column]) > thresholds))
+
+    def _hidden(self, approach: str, like: Ints) -> Ints:
+        family, counts = self.family, np.zeros_like(like)
+        columns = [family.column, *family.stratifiers, "minor_allele_count"]
+        for table in stream(self.results, self.trait, approach, columns) if self.mac else ():
+            values = to_numpy(table[family.column])
+            rows = ~shareable(table, self.mac) & ~np.isnan(values)
+            np.add.at(counts, (family.strata_of(table)[rows], bins_of(values[rows])), 1)
+        return counts
+
+    def frame(self, rows: pa.Table) -> pd.DataFrame:
+        """The rows, with each one's `key` and whether it may be `shown`."""
+        keyed = rows.append_column("key", self.family.keys(rows))
+        return keyed.to_pandas().assign(shown=shareable(rows, self.mac))
+
+    def hits_under(self, approach: str) -> pd.DataFrame:
+        return self.hits[self.hits["approach"] == approach]
+
+    def sparse_hits(self, approach: str) -> int:
+        return int((self.hits_under(approach)["minor_allele_count"] < FEW_MINOR_ALLELES).sum())
+
+    @property
+    def unconfirmed(self) -> pd.DataFrame:
+        """The hits of other approaches that the focus does not find."""
+        return self.hits[~self.hits["key"].isin(self.hits_under(self.focus)["key"])]
+
+    @property
+    def disputed(self) -> int:
+        """The number of rows that are hits under only some approaches."""
+        return int((self.hits["key"].value_counts() < len(self.approaches)).sum())
+
+    def shown_rows(self, approach: str, *columns: str) -> Iterator[pa.Table]:
+        """The row groups without their hidden rows, with the test's -log10 p and these columns."""
+        wanted = list(dict.fromkeys([self.family.column, "minor_allele_count", *columns]))
+        for table in stream(self.results, self.trait, approach, wanted):
+            yield table.filter(shareable(table, self.mac))

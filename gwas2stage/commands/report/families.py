@@ -4,51 +4,63 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
-from gwas2stage.record import (
-    RunRecord,
-)
-from gwas2stage.results.schema import GENOME_WIDE_P, GENOME_WIDE_STRENGTH, VARIANTS
+from gwas2stage.record import RunRecord
+from gwas2stage.results.schema import GENOME_WIDE_P, VARIANTS
 from gwas2stage.results.tables.sets import bonferroni_strength
 from gwas2stage.results.tables.variants import frequency_bins
 
 
 class Family(ABC):
-    """One test of every row. The rows fall into strata, in each of which calibration is judged."""
+    """A family is one test of every row. Calibration is judged in each stratum of the rows."""
 
-    test: str
+    test: str  # As the run's scheme names it.
+    title: str
     unit: str
-    strength: str  # The column of -log10 p.
-    beta: str | None
+    prefix: str  # Of the test's columns.
+    has_beta: bool
     position: str
-    name: str  # The column that names a row.
-    stratifier: str
+    identity: tuple[str, ...]  # The columns that tell rows apart. The first does most of that alone.
+    stratifiers: tuple[str, ...]
     strata_title: str
-    strata: list[str]
+    strata: dict[str, int]  # Each label's index among the scheme's strata.
     significance: str
+
+    @property
+    def column(self) -> str:
+        return f"{self.prefix}neg_log_10_p_value"
+
+    def keys(self, table: pa.Table) -> pa.Array:
+        """A text for each row, by which it is found under other approaches and traits."""
+        words = (table[name].cast(pa.string()) for name in self.identity)
+        return pc.binary_join_element_wise(*words, "\t", null_handling="replace")
 
     @abstractmethod
     def strata_of(self, table: pa.Table) -> Ints: ...
 
     @abstractmethod
     def thresholds(self, tested: Ints) -> Floats:
-        """The -log10 p that a hit passes, in each family of that many tests."""
+        """The -log10 p that a hit passes, in strata with these numbers of tests."""
 
 
 class Variants(Family):
-    test, unit, strength, beta = "Wald", "variant", "neg_log_10_p_value", "beta"
-    position, name, stratifier = "base_pair_location", "id", "effect_allele_frequency"
+    """The Wald tests of a scan, by minor allele frequency."""
+
+    test, title, unit, prefix, has_beta = "wald", "Wald", "variant", "", True
+    position, stratifiers = "base_pair_location", ("effect_allele_frequency",)
+    identity = ("base_pair_location", "chromosome", "id", "effect_allele", "other_allele")
     strata_title, significance = "Minor allele frequency", f"p < {GENOME_WIDE_P:.0e}".replace("-0", "-")
 
     def __init__(self) -> None:
-        self.strata = ["MAF ≥ 5%", "MAF 1 to 5%", "MAF < 1%"]
+        self.strata = {"MAF ≥ 5%": 2, "MAF 1 to 5%": 1, "MAF < 1%": 0}
 
     def strata_of(self, table: pa.Table) -> Ints:
-        return 2 - frequency_bins(to_numpy(table[self.stratifier]))
+        return frequency_bins(to_numpy(table["effect_allele_frequency"]))
 
     def thresholds(self, tested: Ints) -> Floats:
-        return np.full(tested.shape, GENOME_WIDE_STRENGTH)
+        return np.full(tested.shape, -np.log10(GENOME_WIDE_P))
 
 
 def _window_label(size: int) -> str:
@@ -58,17 +70,19 @@ def _window_label(size: int) -> str:
 
 
 class Sets(Family):
-    unit, position, name, stratifier = "set", "start", "set", "window"
+    """One test of every set, by window size."""
+
+    unit, position, identity, stratifiers = "set", "start", ("set", "window"), ("window",)
     strata_title, significance = "Window size", "Bonferroni at 5% within each kind of set"
 
-    def __init__(self, test: str, windows: list[int | None]) -> None:
-        self.test, self.strength = test, f"{test.lower()}_neg_log_10_p_value"
-        self.beta = "burden_beta" if test == "Burden" else None
+    def __init__(self, title: str, windows: list[int | None]) -> None:
+        self.test, self.title, self.prefix = title.lower(), title, f"{title.lower()}_"
+        self.has_beta = title == "Burden"
         self._sizes = sorted(size or 0 for size in windows)
-        self.strata = [_window_label(size) for size in self._sizes]
+        self.strata = {_window_label(size): index for index, size in enumerate(self._sizes)}
 
     def strata_of(self, table: pa.Table) -> Ints:
-        return np.searchsorted(self._sizes, to_numpy(table[self.stratifier], null=0))
+        return np.searchsorted(self._sizes, to_numpy(table["window"], null=0))
 
     def thresholds(self, tested: Ints) -> Floats:
         return bonferroni_strength(tested)
@@ -77,4 +91,4 @@ class Sets(Family):
 def families_of(record: RunRecord) -> list[Family]:
     if record.table == VARIANTS:
         return [Variants()]
-    return [Sets(test, record.windows or []) for test in ("SKAT", "Burden")]
+    return [Sets(title, record.windows or []) for title in ("SKAT", "Burden")]

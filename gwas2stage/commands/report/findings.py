@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 
-from gwas2stage.commands.report.calibration import LEAST_TAIL_DEPARTURE
-from gwas2stage.commands.report.digest import ALL, Digest
+from gwas2stage.commands.report.digest import ALL, LEAST_TAIL_DEPARTURE, Digest
 from gwas2stage.commands.report.markup import counted, listed
-from gwas2stage.record import (
-    TraitRecord,
-)
+from gwas2stage.record import TraitRecord
 from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
 
 _SLIGHT_SKEW, _STRONG_SKEW, _HEAVY_TAILS = 0.3, 1.0, 1.0
@@ -19,8 +16,8 @@ def residual_shape(model: TraitRecord) -> str:
     residuals = model.residuals
     skew, kurtosis = residuals.raw.skewness, residuals.raw.excess_kurtosis
     if abs(skew) >= _SLIGHT_SKEW:
-        strength = "strongly" if abs(skew) >= _STRONG_SKEW else "somewhat"
-        shape = f"{strength} skewed to the {'right' if skew > 0 else 'left'}"
+        degree = "strongly" if abs(skew) >= _STRONG_SKEW else "somewhat"
+        shape = f"{degree} skewed to the {'right' if skew > 0 else 'left'}"
     else:
         shape = "nearly symmetric" + (", with heavy tails" if kurtosis > _HEAVY_TAILS else "")
     share, distinct = residuals.largest_tie_share, counted(residuals.distinct_values, "distinct value")
@@ -98,24 +95,25 @@ def _tails(digest: Digest) -> Iterator[str]:
 
 def _hits(digest: Digest) -> Iterator[str]:
     hits, unit, focus = digest.hits, digest.family.unit, digest.focus
-    if not hits.under_any:
+    if hits.empty:
         yield f"No {unit} is a hit ({digest.family.significance})."
         return
-    yield f"{focus} has {counted(hits.count(focus), 'hit')} ({digest.family.significance})."
-    if sparse := hits.count_sparse(focus):
+    yield f"{focus} has {counted(len(digest.hits_under(focus)), 'hit')} ({digest.family.significance})."
+    if sparse := digest.sparse_hits(focus):
         yield f"Fewer than {FEW_MINOR_ALLELES} minor alleles lie behind {sparse:,} of them."
-    if disputed := hits.under_any - hits.under_all:
-        verb = "appears" if disputed == 1 else "appear"
-        yield f"Of {counted(hits.under_any, 'hit')} under any approach, {disputed:,} {verb} under only some."
+    if disputed := digest.disputed:
+        found, verb = counted(hits["key"].nunique(), "hit"), "appears" if disputed == 1 else "appear"
+        yield f"Of {found} under any approach, {disputed:,} {verb} under only some."
     elif len(digest.approaches) > 1:
         yield "Every approach finds the same."
-    beyond = {name: hits.count_beyond_focus(name) for name in digest.approaches}
-    if extra := [f"{count:,} under {name}" for name, count in beyond.items() if count]:
+    beyond = digest.unconfirmed["approach"].value_counts(sort=False)
+    if extra := [f"{count:,} under {name}" for name, count in beyond.items()]:
         yield f"{focus} does not confirm {listed(extra)}."
 
 
 def _left_out(digest: Digest) -> str:
-    hits = f", with {counted(digest.hits.hidden, 'hit')} among them" * bool(digest.hits.hidden)
+    hidden = digest.hits.query("not shown")["key"].nunique()
+    hits = f", with {counted(hidden, 'hit')} among them" * bool(hidden)
     return (
         f"The leads and the plots of single {digest.family.unit}s leave out those with fewer than"
         f" {digest.mac:g} minor alleles ({digest.hidden:,} in all{hits}), since they can reveal their"
@@ -126,8 +124,6 @@ def _left_out(digest: Digest) -> str:
 def findings(digest: Digest) -> list[str]:
     """Short paragraphs on one test."""
     if not digest.tested:
-        return [
-            f"No {digest.family.unit} could be tested: see the filters, and the status column of the results."
-        ]
+        return [f"No {digest.family.unit} could be tested: see the filters, and the results' status column."]
     paragraphs = [" ".join([*_medians(digest), *_tails(digest)]), " ".join(_hits(digest))]
     return paragraphs + [_left_out(digest)] * bool(digest.hidden)

@@ -1,6 +1,7 @@
 """HTML in which every string is escaped, unless `tag` made it."""
 
 import html
+import math
 from collections.abc import Iterable, Sequence
 
 from gwas2stage.plotting import APPROACH_COLOURS
@@ -10,7 +11,11 @@ _VOID = ("img", "meta")
 
 
 class Html(str):
-    """Markup, and not text."""
+    """A string of this class is markup, and is not escaped again."""
+
+
+class _Cell(Html):
+    """This markup is a whole cell of a table."""
 
 
 def join(*children: object) -> Html:
@@ -28,7 +33,7 @@ def tag(element: str, *children: object, **attributes: object) -> Html:
 
 
 def cell(*children: object, kind: str = "") -> Html:
-    return tag("td", *children, class_=kind)
+    return _Cell(tag("td", *children, class_=kind))
 
 
 def table(
@@ -38,19 +43,10 @@ def table(
     groups: Sequence[tuple[str, int]] = (),
 ) -> Html:
     """The first `words` columns are text, and the rest numbers. `groups` are titles over runs of columns."""
-    above = [
-        tag(
-            "tr",
-            *(tag("th", title, colspan=span, class_="group" * bool(title)) for title, span in groups if span),
-        )
-    ]
-    head = tag("thead", *(above if groups else []), tag("tr", *(tag("th", title) for title in header)))
-    lines = [
-        tag(
-            "tr", *(item if isinstance(item, Html) and item.startswith("<td") else cell(item) for item in row)
-        )
-        for row in rows
-    ]
+    above = [tag("th", title, colspan=span, class_="group" * bool(title)) for title, span in groups if span]
+    titles = [tag("th", title) for title in header]
+    head = tag("thead", *(tag("tr", *line) for line in (above, titles) if line))
+    lines = [tag("tr", *(item if isinstance(item, _Cell) else cell(item) for item in row)) for row in rows]
     return tag("div", tag("table", head, tag("tbody", *lines), class_=f"words-{words}"), class_="scroll")
 
 
@@ -60,6 +56,10 @@ def note(*children: object) -> Html:
 
 def approach_label(name: str) -> Html:
     return tag("span", tag("i", style=f"background:{APPROACH_COLOURS[name]}"), name, class_="approach")
+
+
+def column_label(name: str) -> Html:
+    return tag("span", approach_label(name), class_="stacked")
 
 
 def counted(count: int, noun: str) -> str:
@@ -72,14 +72,14 @@ def listed(items: Iterable[str]) -> str:
 
 
 def number(value: float | None, form: str = ".3g") -> str:
-    return NOTHING if value is None else format(value, "z" + form)
+    return NOTHING if value is None or math.isnan(value) else format(value, "z" + form)
 
 
-def p_text(strength: float | None) -> str:
-    """From -log10 p, so that it cannot underflow."""
-    if strength is None or strength < 3:
-        return number(None if strength is None else 10**-strength, "#.2g")
-    if strength == float("inf"):
+def p_text(neg_log_p: float | None) -> str:
+    """A p-value as text, from its -log10, so that it cannot underflow."""
+    if neg_log_p is None or not neg_log_p >= 3:
+        return number(None if neg_log_p is None else 10**-neg_log_p, "#.2g")
+    if neg_log_p == float("inf"):
         return "0"
-    mantissa, carry = f"{10 ** (-strength % 1):.1e}".split("e")
-    return f"{mantissa}e{int(-strength // 1) + int(carry)}"
+    mantissa, carry = f"{10 ** (-neg_log_p % 1):.1e}".split("e")
+    return f"{mantissa}e{int(-neg_log_p // 1) + int(carry)}"

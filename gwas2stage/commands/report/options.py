@@ -10,6 +10,8 @@ TRAITS_WITH_FIGURES = 20
 
 @dataclass(frozen=True, kw_only=True)
 class ReportOptions(Options):
+    """These options choose what a report shows."""
+
     title = "Report"
     trait: tuple[str, ...] = many(
         "NAME",

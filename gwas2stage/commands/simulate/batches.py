@@ -1,16 +1,14 @@
 """One batch: a fresh covariate, traits and genotypes, tested as a scan would test them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from gwas2stage.approaches import RECOMMENDED
 from gwas2stage.arrays import Bools, Floats
 from gwas2stage.commands.simulate.draws import Sample, TraitModel, VariantModel, stream
-from gwas2stage.commands.simulate.tally import Tally
+from gwas2stage.commands.simulate.rates import Cell, Findings, Rejections
 from gwas2stage.genotypes.source import PackedBlock
 from gwas2stage.models.null import Fits
 from gwas2stage.products.packed import panels as packed
@@ -22,26 +20,6 @@ _FEWEST_BATCHES = 20
 _VARIANTS_PER_TRAIT = 10  # A trait costs about as much to fit as ten variants do to draw in every cell.
 _MOST_TRAITS, _MOST_POWER_TESTS = 100, 50
 _MOST_TRAIT_VALUES, _MOST_GENOTYPES = 1_000_000, 10_000_000  # Held at once by a thread.
-
-
-class Cell(NamedTuple):
-    trait: TraitModel
-    n: int
-    variant: VariantModel
-    beta: float
-
-
-@dataclass
-class Findings:
-    """Of one cell."""
-
-    tallies: dict[tuple[str, str], Tally] = field(default_factory=dict)  # By approach and test.
-    replicates: int = 0
-
-    def add_batch(self, batch: "Findings") -> None:
-        for key, tally in batch.tallies.items():
-            self.tallies.setdefault(key, Tally(tally.alpha, tally.df)).add_batch(tally)
-        self.replicates += batch.replicates
 
 
 class _Traits:
@@ -66,11 +44,13 @@ class _Traits:
             )
             tests = [("wald", estimates.wald_t, fit.residual_df - 1), ("score", estimates.score_z, None)]
             for test, statistics, df in tests:
-                findings.tallies.setdefault((name, test), Tally(alpha, df)).add(statistics)
+                findings.rejections.setdefault((name, test), Rejections(alpha, df)).add(statistics)
 
 
 @dataclass(frozen=True)
 class Batch:
+    """A batch holds some of the tests of every cell with one sample size and beta."""
+
     seed: int
     alpha: float
     approaches: tuple[str, ...]
@@ -131,33 +111,3 @@ def batch_sizes(replicates: int, samples: int, beta: float) -> Iterator[int]:
     most = min(_MOST_POWER_TESTS, traits) if beta else _VARIANTS_PER_TRAIT * traits**2
     batches = min(replicates, max(_FEWEST_BATCHES, math.ceil(replicates / most)))
     return (replicates // batches + (number < replicates % batches) for number in range(batches))
-
-
-Row = dict[str, Any]
-
-
-def rate_rows(cell: Cell, findings: Mapping[Cell, Findings], seed: int) -> Iterator[Row]:
-    """`findings` holds the cell and its twin with a beta of 0."""
-    found, null = findings[cell], findings[cell._replace(beta=0.0)]
-    for (approach, test), tally in found.tallies.items():
-        threshold = null.tallies[approach, test].calibrated_threshold() if cell.beta else None
-        yield {
-            "errors": cell.trait.errors,
-            "n": cell.n,
-            "gamma0": float(cell.variant.gamma0),
-            "gamma_x": float(cell.variant.gamma_x),
-            "beta": float(cell.beta),
-            "approach": approach,
-            "test": test,
-            "replicates": found.replicates,
-            "rate": tally.rate(),
-            "standard_error": tally.standard_error(),
-            "calibrated_power": math.nan if threshold is None else tally.rate(threshold),
-            "calibrated_alpha": math.nan if threshold is None else tally.p_value_at(threshold),
-            "lambda_gc": math.nan if cell.beta else tally.lambda_gc(),
-            "recommended_share": float(approach == RECOMMENDED),
-            "tested": tally.tested,
-            "covariate_effect": cell.trait.covariate_effect,
-            "alpha": tally.alpha,
-            "seed": seed,
-        }

@@ -13,8 +13,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from gwas2stage.approaches import APPROACHES
-from gwas2stage.commands.simulate.batches import Batch, Cell, Findings, Row, batch_sizes, rate_rows
-from gwas2stage.commands.simulate.draws import TraitModel, VariantModel
+from gwas2stage.commands.simulate.batches import Batch, batch_sizes
+from gwas2stage.commands.simulate.draws import TraitModel, VariantModel, family
 from gwas2stage.commands.simulate.figures import FIGURES
 from gwas2stage.commands.simulate.options import (
     NULL_REPLICATES,
@@ -22,7 +22,7 @@ from gwas2stage.commands.simulate.options import (
     GridOptions,
     SimulationOptions,
 )
-from gwas2stage.commands.simulate.traits import family
+from gwas2stage.commands.simulate.rates import Cell, Findings, Row, rate_rows
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.files import refuse_existing, replacing
 from gwas2stage.options.declare import refuse_unknown

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gwas2stage.commands.simulate.batches import Row
+from gwas2stage.commands.simulate.rates import Row
 from gwas2stage.files import replacing
 from gwas2stage.plotting import APPROACH_COLOURS, INK, styled_figure
 

@@ -26,6 +26,8 @@ def _errors(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class GridOptions(Options):
+    """These options span the grid of cells."""
+
     title = "Grid"
     errors: tuple[str, ...] = many(
         "LIST",
@@ -50,6 +52,8 @@ class GridOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class SimulationOptions(Options):
+    """These options say how each cell is simulated, and where the rates go."""
+
     title = "Simulation"
     out: Path = required("DIR", "Where the table and the figures go.", path)
     replicates: int = option("N", "Tests in a cell.", number(1, 1e10, whole=True), NULL_REPLICATES)

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
-from gwas2stage.commands.report.digest import digest
-from gwas2stage.commands.report.families import families_of
-from gwas2stage.results.finished import Results
-from tests.commands.report.page import Page
+from gwas2stage.commands.report.sections.association import adjustment, manhattan, pair_points
+from gwas2stage.commands.report.sections.calibration import qq
+from gwas2stage.commands.report.sections.leads import choose_leads
+from tests.commands.report.page import Page, digests
 from tests.support import make_study, read_results, read_summary, succeed
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -54,35 +55,38 @@ def test_export_leaves_out_rows_with_few_minor_alleles(runs, tmp_path, table, ki
     assert (f"minor alleles are left out ({len(left_out)} in all)" in messages) == bool(left_out)
 
 
+def heights(drawing):
+    drawing.draw(figure := Figure())
+    return np.concatenate([line.get_ydata() for axes in figure.axes for line in axes.lines])
+
+
 @pytest.mark.parametrize("table", ["variants", "sets"])
 def test_no_point_of_a_figure_is_a_hidden_row_and_the_counts_hold_them_all(runs, table):
-    results, rows = Results(runs / table), read_results(runs / table, table)
-    for family in families_of(results.run):
-        shared, whole = (digest(results, "normal", family, True, mac) for mac in (5, 0))
-        secret = rows[family.strength][rows.minor_allele_count < 5].to_numpy()
+    rows = read_results(runs / table, table)
+    for shared, whole in zip(*(digests(runs / table, "normal", mac) for mac in (5, 0)), strict=True):
+        column = whole.family.column
+        secret = rows[column][rows.minor_allele_count < 5].to_numpy()
 
-        def revealed(item, family=family, secret=secret):
-            drawn = [item.scatters.manhattan.coordinates()[1]]
-            drawn += [points.coordinates().ravel() for points in item.scatters.comparisons.values()]
-            drawn += [each.qq[1] for each in item.overall.values()]
-            drawn += [[row[family.strength] for lead in item.leads for row in lead.rows.values()]]
-            return [bool(np.isclose(np.c_[values], secret, rtol=1e-6).any()) for values in drawn]
+        def revealed(item, column=column, secret=secret):
+            drawn = [heights(drawing) for drawing in (*manhattan(item), next(adjustment(item)), qq(item))]
+            drawn.append([lead[column] for lead in choose_leads(item)])
+            return [bool(np.isclose(np.c_[values], secret, rtol=3e-4).any()) for values in drawn]
 
-        assert revealed(whole) == [True] * 5 and revealed(shared) == [False] * 5
-        assert (shared.hidden, shared.hits.hidden, whole.hidden) == (3, 3, 0)
+        assert revealed(whole) == [True] * 4 and revealed(shared) == [False] * 4
+        assert (shared.hidden, whole.hidden) == (3, 0)
         for name, item in shared.overall.items():
             other = whole.overall[name]
             assert (item.tested, item.lambda_gc, item.in_tail) == (30, other.lambda_gc, other.in_tail)
-            assert shared.hits.count(name) == whole.hits.count(name) >= 3
-        for points in shared.scatters.shrinkage.values():
-            hidden = rows.covariate_r2[rows.minor_allele_count < 5]
-            assert points.coordinates().size and not np.isin(points.coordinates()[0], hidden).any()
+            assert len(shared.hits_under(name)) == len(whole.hits_under(name)) >= 3
+        if table == "variants":
+            r2 = pair_points(shared, "Resid-Adj", "Resid-Unadj")[1][0]
+            assert r2.size and not np.isin(r2, rows.covariate_r2[rows.minor_allele_count < 5]).any()
 
 
 def test_the_page_names_no_hidden_row_and_says_how_many(runs, monkeypatch):
     heights = []
     monkeypatch.setattr(
-        "gwas2stage.commands.report.figures.association.strength_axis",
+        "gwas2stage.commands.report.sections.association.p_axis",
         lambda axes, which, highest: heights.extend(
             np.concatenate([[highest], *(line.get_ydata() for line in axes.lines)])
         ),

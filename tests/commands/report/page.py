@@ -2,6 +2,16 @@
 
 from html.parser import HTMLParser
 
+from gwas2stage.commands.report.digest import Digest
+from gwas2stage.commands.report.families import families_of
+from gwas2stage.results.finished import Results
+
+
+def digests(directory, trait, mac=5):
+    results = Results(directory)
+    totals = dict(zip(results.run.null_models[trait].approaches, results.tallies(trait), strict=True))
+    return [Digest(results, trait, family, totals, mac) for family in families_of(results.run)]
+
 
 class Page(HTMLParser):
     def __init__(self, directory):

@@ -4,29 +4,31 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gwas2stage.commands.report.calibration import PValueCounts, qq_band
-from gwas2stage.commands.report.digest import digest
-from gwas2stage.commands.report.families import Variants
+from gwas2stage.commands.report.digest import Calibration
+from gwas2stage.commands.report.drawing import CELLS, Points
 from gwas2stage.commands.report.markup import p_text
-from gwas2stage.commands.report.points import CELLS, Points
-from gwas2stage.results.finished import Results
+from gwas2stage.commands.report.sections.association import GenomeAxis, manhattan_points, pair_points
+from gwas2stage.commands.report.sections.calibration import qq_band, qq_points
+from gwas2stage.commands.report.sections.leads import choose_leads
+from gwas2stage.genome import HUMAN
+from gwas2stage.stats.inflation import BINS, bins_of
+from tests.commands.report.page import digests
 from tests.support import make_study
 
 
 def calibration_of(chi_squares, tail=3):
-    counts = PValueCounts(2)
-    for piece in np.array_split(-stats.chi2.logsf(chi_squares, 1) / np.log(10), 3):
-        counts.add(np.arange(len(piece)) % 2, piece, np.ones(len(piece), bool))
-    return counts.calibration(slice(None), tail, with_qq=True)
+    bins = bins_of(-stats.chi2.logsf(chi_squares, 1) / np.log(10))
+    return Calibration.of(np.bincount(bins, minlength=BINS), tail)
 
 
 def test_qq_points_are_order_statistics():
-    values = np.append(np.random.default_rng(0).chisquare(1, 20_000), [np.nan, 900])
-    found, p = calibration_of(values), np.sort(stats.chi2.sf(values, 1))[:-1]
+    values = np.append(np.random.default_rng(0).chisquare(1, 20_000), 900)
+    found, p = calibration_of(values), np.sort(stats.chi2.sf(values, 1))
+    qq = qq_points(found, np.ones(BINS, bool))
     assert (found.tested, found.in_tail) == (20_001, (p < 1e-3).sum())
-    ranks = np.round(10 ** -found.qq[0] * (len(p) + 1 / 3) + 1 / 3).astype(int)
+    ranks = np.round(10 ** -qq[0] * (len(p) + 1 / 3) + 1 / 3).astype(int)
     assert list(ranks[:20]) == list(range(1, 21)) and ranks[-1] == len(p)
-    np.testing.assert_allclose(found.qq[1], -np.log10(p[ranks - 1]), rtol=3e-4, atol=1e-4)
+    np.testing.assert_allclose(qq[1], -np.log10(p[ranks - 1]), rtol=3e-4, atol=1e-4)
 
 
 def test_the_qq_band_covers_95_percent():
@@ -89,17 +91,18 @@ def test_leads_and_places_with_unsorted_rows_on_many_contigs(tmp_path):
     effects = [3, 2.6, 2.2, 1.8, 1.8]
     study.pheno["normal"] = np.nan_to_num(study.genotypes[:, :5]) @ effects + rng.normal(size=600)
     table = study.write().scan("--pheno-name", "normal", "--chunk-size", 3 * 13)
-    found = digest(Results(tmp_path / "out"), "normal", Variants(), with_figures=True, mac=5)
+    (found,) = digests(tmp_path / "out", "normal")
     own = table[table.approach == found.focus]
     assert set(own.id[own.p_value < 5e-8]) == {"v0", "v1", "v2", "v3", "v4"}
-    leads = [lead.rows[found.focus]["id"] for lead in found.leads if lead.hit_under]
+    leads = [lead["id"] for lead in choose_leads(found) if lead["neg_log_10_p_value"] > 7.3]
     assert leads == list(own[own.id.isin(["v0", "v1", "v2"])].sort_values("p_value").id)
 
-    genome = found.scatters.genome
+    tables = list(found.shown_rows(found.focus, "chromosome", "base_pair_location"))
+    genome = GenomeAxis(tables, "base_pair_location", HUMAN)
     assert genome.labels[:3] == ["2", "10", "contig0"] and len(genome.labels) == 302
-    places, strengths = found.scatters.manhattan.coordinates()
+    places, heights = manhattan_points(found, genome, tables)
     contigs = genome.contigs_at(places)
-    rows = own.set_index("neg_log_10_p_value").loc[strengths]
+    rows = own.set_index("neg_log_10_p_value").loc[heights]
     assert len(rows) > 390 and [genome.labels[i] for i in contigs] == list(
         rows.chromosome.replace("chr10", "10")
     )
@@ -107,6 +110,6 @@ def test_leads_and_places_with_unsorted_rows_on_many_contigs(tmp_path):
         places - genome.starts[contigs] + genome.lows[contigs], rows.base_pair_location
     )
 
-    r2, ratios = found.scatters.shrinkage["Resid-Adj", "Resid-Unadj"].coordinates()
+    r2, ratios = pair_points(found, "Resid-Adj", "Resid-Unadj")[1]
     assert len(r2) > 10
     np.testing.assert_allclose(ratios, 1 - r2, rtol=1e-5)

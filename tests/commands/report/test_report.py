@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import os
 import re
 import shutil
@@ -195,6 +196,15 @@ def test_a_level_of_one_person_gives_away_no_value(study):
 
 def test_a_report_can_be_repeated(small):
     before = (small / "report.html").read_bytes()
+    succeed("report", small)
+    assert (small / "report.html").read_bytes() == before
+
+
+def test_a_run_without_tallies_gives_the_same_page(small):
+    before, record = (small / "report.html").read_bytes(), read_record(small)
+    del record["files"]  # As release 0.2.0 wrote it.
+    (small / "run.json").write_text(json.dumps(record | {"format_version": 1}))
+    (small / "tallies.arrow").unlink()
     succeed("report", small)
     assert (small / "report.html").read_bytes() == before
 

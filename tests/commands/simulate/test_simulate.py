@@ -7,10 +7,9 @@ from scipy import special, stats
 
 import gwas2stage
 from gwas2stage.commands.simulate.batches import Batch
-from gwas2stage.commands.simulate.draws import TraitModel, VariantModel, stream
+from gwas2stage.commands.simulate.draws import TraitModel, VariantModel, family, stream
 from gwas2stage.commands.simulate.options import ERRORS
-from gwas2stage.commands.simulate.tally import Tally
-from gwas2stage.commands.simulate.traits import family
+from gwas2stage.commands.simulate.rates import Rejections
 from tests import naive
 from tests.support import FIVE, refusal, succeed
 
@@ -67,17 +66,17 @@ def test_a_batch_rejects_exactly_what_a_float64_regression_does(gamma0):
     genotypes, design = genotypes[genotypes.any(axis=1)].T, np.column_stack([np.ones(150), x])
     for approach in FIVE:
         tests = pd.concat(naive.regress(*naive.stage_two(approach, y, design), genotypes) for y in traits)
-        wald, score = found.tallies[approach, "wald"], found.tallies[approach, "score"]
+        wald, score = found.rejections[approach, "wald"], found.tallies[approach, "score"]
         assert found.replicates == 160 and wald.tested == len(tests)
         assert wald.rate() == (tests.p_value < 0.2).mean() > 0
         assert score.rate() == (2 * stats.norm.sf(tests.score_z.abs()) < 0.2).mean()
 
 
 def test_a_tally_gives_the_rate_its_batch_error_lambda_and_the_restoring_threshold():
-    rng, total = np.random.default_rng(0), Tally(0.01, None)
+    rng, total = np.random.default_rng(0), Rejections(0.01, None)
     statistics = rng.normal(size=(30, 5000)) * rng.uniform(1, 1.5, (30, 1))
     for row in statistics:
-        batch = Tally(0.01, None)
+        batch = Rejections(0.01, None)
         batch.add(row)
         total.add_batch(batch)
     rates = (abs(statistics) > stats.norm.isf(0.005)).mean(axis=1)

@@ -1,9 +1,14 @@
-"""What run.json says, as tables: the samples, the null models and the command."""
+"""What run.json says: the null models and their residuals, the samples and the command."""
 
 import re
 from collections.abc import Iterator
 
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.special import ndtr
+
 from gwas2stage.approaches import APPROACHES
+from gwas2stage.commands.report.drawing import Drawing
 from gwas2stage.commands.report.markup import (
     NOTHING,
     Html,
@@ -15,6 +20,7 @@ from gwas2stage.commands.report.markup import (
     table,
     tag,
 )
+from gwas2stage.plotting import INK
 from gwas2stage.record import Estimate, FitRecord, RunRecord, TraitRecord
 
 _MOST_TERMS = 60
@@ -22,8 +28,31 @@ _OUTCOMES = {
     "residual": "Residuals",
     "ranked residual": "Rank-normalised residuals",
     "ranked trait": "Rank-normalised trait",
-    "aligned rank": "Rank-normalised residuals of a rank regression",
+    "aligned rank": "Normal scores made independent of the covariates in mean, spread and shape",
 }
+
+
+def residuals(model: TraitRecord) -> Drawing:
+    limit = model.residuals.bin_limit
+
+    def draw(figure: Figure) -> None:
+        titles = {"raw": "Residuals", "ranked": "After rank-normalisation"}
+        for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+            shape = getattr(model.residuals, key)
+            edges = np.linspace(-limit, limit, len(shape.histogram) + 1)
+            axes.stairs(shape.histogram, edges, fill=True, color="#A9B4BF")
+            centres, half = np.linspace(-limit, limit, 200), limit / len(shape.histogram)
+            axes.plot(centres, model.n * (ndtr(centres + half) - ndtr(centres - half)), color=INK, lw=1)
+            moments = f"skewness {shape.skewness:z.2f}\nexcess kurtosis {shape.excess_kurtosis:z.2f}"
+            axes.text(0.02, 0.97, moments, transform=axes.transAxes, va="top")
+            axes.set(title=title, xlabel="Standard deviations from the mean", xlim=(-limit, limit))
+        figure.axes[0].set_ylabel("Samples")
+
+    caption = (
+        "The trait's residuals on the covariates, with the normal curve."
+        f" The outermost bars also hold everything beyond {limit:g} standard deviations."
+    )
+    return Drawing("residuals", caption, 2.8, draw)
 
 
 def _estimate(item: Estimate) -> str:
@@ -96,10 +125,7 @@ def approaches(record: RunRecord, traits: list[str]) -> Html:
         if name in used
     ]
     return join(
-        tag(
-            "p",
-            "Stage 1 regresses the trait on the covariates. Stage 2 tests each genotype against an outcome:",
-        ),
+        tag("p", "Stage 1 fits the trait to the covariates. Stage 2 tests each genotype against an outcome:"),
         table(["Approach", "Outcome", "Beside the genotype"], rows, 3),
         note(
             "The recommendation is the same for every trait, and never comes from the hits."

@@ -1,4 +1,4 @@
-"""The report's figures."""
+"""What the report's figures share: marks, axes of -log10 p, thinned scatter plots and rendering."""
 
 import io
 import warnings
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -16,12 +17,15 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from gwas2stage.approaches import APPROACHES
+from gwas2stage.arrays import Floats, to_numpy
 from gwas2stage.plotting import APPROACH_COLOURS, GUIDE_COLOUR, styled_figure
 
 WIDTH, DPI = 10, 200
 BAND_COLOUR = "#E8E8E8"
-STRENGTH = "\N{MINUS SIGN}log₁₀ p"
+NEG_LOG_P = "\N{MINUS SIGN}log₁₀ p"
 GUIDE: dict[str, Any] = {"color": GUIDE_COLOUR, "linewidth": 0.8, "linestyle": "--"}
+CELLS = 1600
+HIGHEST = 1e6  # Of -log10 p. It keeps infinity off the axes.
 _LINEAR_UP_TO, _LONGEST_LINEAR = 20, 40
 _MARKERS = {"residual": "s", "ranked residual": "o", "ranked trait": "D", "aligned rank": "P"}
 _UNADJUSTED_MARKERS = {"residual": "v", "ranked residual": "^"}
@@ -43,7 +47,7 @@ def legend(figure: Figure, approaches: Iterable[str], recommended: str | None) -
     figure.legend(handles=handles, loc="outside lower center", ncols=6, handletextpad=0.1, columnspacing=1.1)
 
 
-def strength_axis(axes: Axes, which: str, highest: float) -> None:
+def p_axis(axes: Axes, which: str, highest: float) -> None:
     """An axis of -log10 p. It turns logarithmic where a few strong hits would flatten all the rest."""
     axis, top = getattr(axes, f"{which}axis"), max(highest, 1) * 1.05
     if highest > _LONGEST_LINEAR:
@@ -65,18 +69,15 @@ def strength_axis(axes: Axes, which: str, highest: float) -> None:
         if which == "y":
             axes.axhline(_LINEAR_UP_TO, color=BAND_COLOUR, lw=0.8, zorder=0)
             along = axes.get_yaxis_transform()
-            axes.text(
-                0.015,
-                _LINEAR_UP_TO,
-                "log scale above",
-                transform=along,
-                va="bottom",
-                fontsize=7,
-                color=GUIDE_COLOUR,
-            )
+            axes.text(0.015, _LINEAR_UP_TO, "log scale above", transform=along, size=7, color=GUIDE_COLOUR)
     else:
         axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     getattr(axes, f"set_{which}lim")(0, top)
+
+
+def heights(table: pa.Table, column: str) -> Floats:
+    """A column of -log10 p, as it is drawn."""
+    return np.minimum(to_numpy(table[column]), HIGHEST)
 
 
 def panels(figure: Figure, count: int, columns: int) -> Sequence[Axes]:
@@ -86,9 +87,37 @@ def panels(figure: Figure, count: int, columns: int) -> Sequence[Axes]:
     return grid[:count]
 
 
+def p_share(neg_log_p: Floats) -> Floats:
+    """-log10 p on a scale of 0 to 1, whose cells are 0.03 wide near 0 and 0.8% wide far out."""
+    return np.log1p(np.abs(neg_log_p) / 4) / np.log1p(HIGHEST / 4)
+
+
+class Points:
+    """A scatter plot of millions of rows keeps one point in each cell of a fine grid."""
+
+    def __init__(self) -> None:
+        self._taken = np.zeros((CELLS + 1) ** 2, bool)
+        self._kept = [np.empty((2, 0))]
+
+    def add(self, x: Floats, y: Floats, x_share: Floats, y_share: Floats) -> None:
+        """The shares place each point in the grid. A point with one outside 0 to 1, or NaN, is left out."""
+        rows = np.flatnonzero((x_share >= 0) & (x_share <= 1) & (y_share >= 0) & (y_share <= 1))
+        across, up = ((share[rows] * CELLS).astype(np.intp) for share in (x_share, y_share))
+        cells = up * (CELLS + 1) + across
+        fresh = ~self._taken[cells]
+        cells, firsts = np.unique(cells[fresh], return_index=True)
+        self._taken[cells] = True
+        rows = rows[fresh][firsts]
+        self._kept.append(np.array([x[rows], y[rows]]))
+
+    def coordinates(self) -> Floats:
+        """The (2, points) x and y of those that were kept."""
+        return np.concatenate(self._kept, axis=1)
+
+
 @dataclass(frozen=True)
 class Drawing:
-    """A figure that is yet to be drawn."""
+    """A drawing is a figure that is yet to be drawn. Its size is in inches."""
 
     kind: str  # For the file's name.
     caption: str
