@@ -1,18 +1,31 @@
 """What run.json records of a null model. All of it is summed or binned over people."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from gwas2stage.approaches import APPROACHES
-from gwas2stage.arrays import Floats
+from gwas2stage.arrays import Floats, Ints
 from gwas2stage.models.design import Design
-from gwas2stage.models.regression import Fit
+from gwas2stage.models.regression import Fit, LeastSquares
 from gwas2stage.models.stages import TwoStages
 from gwas2stage.record import Descriptives, Distribution, Estimate, FitRecord, Residuals
 
 # Fixed bins, because a range taken from the data would give away the extreme people's values.
 _BINS, _BIN_LIMIT = 48, 6.0
+_FALSE_ALARMS = 0.01  # For one trait, over all moments and covariates.
+# A sure dependence of spread or shape is harmless below this correlation, which moves the variance of a
+# covariate's top tenth by 2.5%. A bend in the mean does more harm the larger the study is.
+_HARMLESS_CORRELATION = 0.01
+_HARMLESS_SKEWNESS, _NOTABLE_TIE = 0.2, 0.05
+_FINDINGS = (
+    "its scores follow {} along a curve",
+    "the spread of its scores varies with {}",
+    "the skew of its scores varies with {}",
+    "the tails of its scores vary with {}",
+)
 
 
 def _distribution(values: Floats) -> Distribution:
@@ -69,3 +82,22 @@ def describe_fit(design: Design, stages: TwoStages, fit: Fit, approach: str | No
         units = stages.alignment.trait_units and stages.alignment.trait_units / stages.aligned_sd
         record = replace(record, ranked_first=stages.alignment.ranked_first, trait_units_per_beta=units)
     return replace(record, beta_unit=approach and _beta_unit(approach, stages))
+
+
+def doubt(stages: TwoStages, names: Sequence[str], variance_groups: Ints | None) -> str:
+    """Why RN-Resid-Adj may be inflated, as a clause, or nothing. `names` are those of the covariates."""
+    alignment = stages.alignment
+    scores = LeastSquares(stages.regression.basis).fit(stages.outcome("ranked residual"), True).projected
+    groups = np.zeros(len(scores), np.intp) if variance_groups is None else variance_groups
+    scores = scores / np.sqrt(np.bincount(groups, scores * scores) / np.bincount(groups) + 1e-300)[groups]
+    z = np.abs(alignment.directions.z(scores[alignment.order]))
+    z[1:][z[1:] < _HARMLESS_CORRELATION * np.sqrt(len(scores))] = 0
+    moment, direction = np.unravel_index(z.argmax(), z.shape)
+    share = alignment.ties.largest_share
+    tied = f"{share:.0%} of the samples share one value and " if share >= _NOTABLE_TIE else ""
+    if z.max() > -ndtri(_FALSE_ALARMS / 2 / z.size):
+        covariate = [*names, "the covariates' combined effect"][alignment.directions.owners[direction]]
+        return f"{tied}{_FINDINGS[moment].format(covariate)} (z = {z.max():.1f})"
+    if tied and abs(skewness := (scores * scores) @ scores / len(scores)) > _HARMLESS_SKEWNESS:
+        return f"{tied}its scores stay skewed (skewness {skewness:.1f})"
+    return ""

@@ -1,12 +1,12 @@
 """Covariates to an orthonormal basis of the design."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.samples.cohort import Factor
+from gwas2stage.samples.cohort import Covariates
 
 # A column is collinear when the earlier ones leave less than this share of its length, as in R's lm().
 COLLINEAR_LENGTH = 1e-7
@@ -14,27 +14,6 @@ COLLINEAR_LENGTH = 1e-7
 _CONSTANT_LENGTH = 1e-13
 # Below this share of a column's length, a Gram matrix has too few digits left to judge it by.
 _GRAM_LENGTH = 1e-3
-
-
-@dataclass(frozen=True, eq=False)
-class Covariates:
-    """The columns that all traits of a cohort share, with an indicator for every level of a category."""
-
-    samples: Ints  # Ascending positions in the genotype file.
-    names: tuple[str, ...]
-    matrix: Floats  # (samples, columns)
-
-
-def encode(samples: Ints, numeric: Mapping[str, Floats], categorical: Sequence[Factor]) -> Covariates:
-    names = [*numeric, *(f"{factor.name}:{level}" for factor in categorical for level in factor.levels)]
-    matrix = np.zeros((len(samples), len(names)))
-    for column, values in enumerate(numeric.values()):
-        matrix[:, column] = values
-    first = len(numeric)
-    for factor in categorical:
-        matrix[np.arange(len(samples)), first + factor.codes] = 1
-        first += len(factor.levels)
-    return Covariates(samples, tuple(names), matrix)
 
 
 @dataclass(frozen=True, eq=False)

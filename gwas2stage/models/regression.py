@@ -53,6 +53,8 @@ class Fit:
 
 
 class Regression(Protocol):
+    """A way to fit outcomes on one design: least squares, or a mixed model."""
+
     @property
     def basis(self) -> Floats:
         """(samples, rank - 1): orthonormal, and orthogonal to the intercept."""
@@ -69,6 +71,8 @@ def marginal_residuals(regression: Regression, outcome: Floats, fit: Fit) -> Flo
 
 @dataclass(frozen=True)
 class LeastSquares:
+    """Least squares on an orthonormal basis Q gives the residuals r - mean(r) - Q Q'r."""
+
     basis: Floats
 
     def fit(self, outcome: Floats, adjusted: bool) -> Fit:

@@ -16,6 +16,8 @@ Converter = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Declaration:
+    """How an option is shown in the help, and how its values are converted."""
+
     metavar: str | None  # None for a flag
     help: str
     convert: Converter

@@ -23,6 +23,8 @@ def _columns(help: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class SampleOptions(Options):
+    """These options choose samples by lists of their IDs."""
+
     title = "Sample filters"
     keep: tuple[Path, ...] = many("FILE", "Use only the samples listed.", path)
     remove: tuple[Path, ...] = many("FILE", "Leave out the samples listed.", path)
@@ -30,6 +32,8 @@ class SampleOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(Options):
+    """These options say which traits and covariates are read, and how."""
+
     title = "Model"
     pheno: Path | None = option("FILE", "Phenotype table. Default: the FAM file's sixth column.", path)
     pheno_name: tuple[str, ...] = _columns("Traits to test. Default: all.")

@@ -13,7 +13,7 @@ from gwas2stage.options.model import ApproachOptions, MixedOptions
 from gwas2stage.options.tables import SampleOptions, TableOptions
 from gwas2stage.progress import log
 from gwas2stage.record import Accounting, SampleCount
-from gwas2stage.samples.cohort import Cohort, Factor
+from gwas2stage.samples.cohort import Cohort, Factor, encode
 from gwas2stage.samples.columns.cells import Column
 from gwas2stage.samples.columns.covariates import read_covariate, refuse_numbered_labels
 from gwas2stage.samples.columns.roles import Roles, assign_roles, refuse_wide_design
@@ -217,8 +217,8 @@ def assemble_cohort(
         samples=samples,
         ids=cohort_ids,
         traits=traits,
-        numeric=numeric,
-        categorical=categorical,
+        covariates=dict.fromkeys(traits, encode(samples, numeric, categorical)),
+        eligible=dict.fromkeys(traits, np.ones(len(samples), bool)),
         rank_within=groups.get(approach.rank_within or ""),
         variance_group=groups.get(roles.variance_group or ""),
         random_effects=tuple(groups[name] for name in dict.fromkeys(mixed.random_effect)),

@@ -1,18 +1,21 @@
 """A study as arrays: what the null models are fitted from."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gwas2stage.arrays import Floats, Ints
-from gwas2stage.record import Accounting
+from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.record import Accounting, Stratum
 from gwas2stage.samples.ids import SampleIds
 
 
 @dataclass(frozen=True)
 class Factor:
+    """A column of labels is held as its levels and a code for each sample."""
+
     name: str
     levels: tuple[str, ...]  # Sorted, and all in use.
     codes: Ints  # (samples,), into `levels`
@@ -29,6 +32,33 @@ class Factor:
 
         count = len(self.codes)
         return csr_array((np.ones(count), self.codes, np.arange(count + 1)), (count, len(self.levels)))
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """The columns that some traits share: the numeric ones, and then an indicator for every level."""
+
+    samples: Ints  # The cohort's, as ascending positions in the genotype file.
+    names: tuple[str, ...]
+    matrix: Floats  # (samples, columns). A sample that lacks a covariate has another's row, which is unused.
+    factors: tuple[Factor, ...] = ()  # Saved null models do without them.
+
+    @property
+    def numeric(self) -> dict[str, Floats]:
+        count = len(self.names) - sum(len(factor.levels) for factor in self.factors)
+        return dict(zip(self.names[:count], self.matrix.T, strict=False))
+
+
+def encode(samples: Ints, numeric: Mapping[str, Floats], factors: Sequence[Factor]) -> Covariates:
+    names = [*numeric, *(f"{factor.name}:{level}" for factor in factors for level in factor.levels)]
+    matrix = np.zeros((len(samples), len(names)))
+    for column, values in enumerate(numeric.values()):
+        matrix[:, column] = values
+    first = len(numeric)
+    for factor in factors:
+        matrix[np.arange(len(samples)), first + factor.codes] = 1
+        first += len(factor.levels)
+    return Covariates(samples, tuple(names), matrix, tuple(factors))
 
 
 @dataclass(frozen=True)
@@ -57,15 +87,22 @@ class Relatedness:
 
 @dataclass(frozen=True)
 class Cohort:
-    """The samples that have genotypes, every covariate, group label and GRM entry, and some trait."""
+    """The samples that have genotypes, every group label and GRM entry, and a trait with its covariates."""
 
     samples: Ints  # Ascending positions in the genotype file.
     ids: SampleIds
     traits: dict[str, Floats]  # NaN where missing.
-    numeric: dict[str, Floats]  # Covariates, conditioning variants included.
-    categorical: tuple[Factor, ...]
+    covariates: dict[str, Covariates]  # By trait, conditioning variants included. Traits share the objects.
+    eligible: dict[str, Bools]  # By trait: who has its covariates and is in its stratum, with a value or not.
     rank_within: Factor | None
     variance_group: Factor | None
     random_effects: tuple[Factor, ...]
     relatedness: tuple[Relatedness, ...]
     accounting: Accounting
+    strata: dict[str, Stratum] = field(default_factory=dict)  # By trait.
+    skipped: dict[str, str] = field(default_factory=dict)  # The traits that could not be read, and why.
+
+    def among(self, chosen: Bools, traits: Sequence[str]) -> "Cohort":
+        """The same samples, with only these traits, and their values only for those `chosen`."""
+        values = {name: np.where(chosen, self.traits[name], np.nan) for name in traits}
+        return replace(self, traits=values, eligible={name: self.eligible[name] & chosen for name in traits})

@@ -22,6 +22,8 @@ def sex_codes(words: pa.Array) -> Ints:
 
 @dataclass(frozen=True)
 class SampleIds:
+    """The samples that a file lists, in its order."""
+
     source: str  # The file that lists them, for messages.
     family: pa.Array | None  # FID as text; None where the format has none.
     individual: pa.Array  # IID as text

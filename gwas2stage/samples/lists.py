@@ -52,13 +52,13 @@ def read_rows(path: Path) -> Iterator[Row]:
     return _rows(file, _delimiter(file))
 
 
-def _words(block: bytes) -> pa.Array:
-    if b"," in block or b";" in block:
-        block = _MARK_BETWEEN_WORDS.sub(b" ", block)
-    offsets = pa.py_buffer(np.array([0, len(block)], np.int32))
-    text = pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(block)])
+def _words(piece: bytes) -> pa.Array:
+    if b"," in piece or b";" in piece:
+        piece = _MARK_BETWEEN_WORDS.sub(b" ", piece)
+    offsets = pa.py_buffer(np.array([0, len(piece)], np.int32))
+    text = pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(piece)])
     text.validate(full=True)
-    split = pc.ascii_split_whitespace if block.isascii() else pc.utf8_split_whitespace
+    split = pc.ascii_split_whitespace if piece.isascii() else pc.utf8_split_whitespace
     words = pc.ascii_trim(split(text).flatten(), "\"';")
     return words.filter(to_arrow(are_filled(words)))
 
@@ -66,11 +66,11 @@ def _words(block: bytes) -> pa.Array:
 def read_words(path: Path) -> pa.Array:
     """Variant IDs, apart by white space or commas, in the file's order."""
     file, parts = TextFile(path), [texts([])]
-    for block in file.blocks():
-        if block is None:
+    for piece in file.pieces():
+        if piece is None:
             break
         try:
-            parts.append(_words(block))
+            parts.append(_words(piece))
         except pa.ArrowInvalid:
             break
     else:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gwas2stage.arrays import Bools, Ints
-from gwas2stage.errors import InputError, UsageError
+from gwas2stage.errors import InputError
 from gwas2stage.options.tables import TableOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.cohort import Cohort
+from gwas2stage.samples.columns.roles import holder, open_tables
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX, SampleIds, sex_codes
-from gwas2stage.samples.keyed import SampleTable
 from gwas2stage.text.cells import are_missing, where_matches
 from gwas2stage.text.lines import shown
 
@@ -20,21 +20,11 @@ _SEX_NAMES = ("sex", "gender")
 _MOST_DOUBTED_SHARE = 0.2
 
 
-def _holder(model: TableOptions, name: str) -> SampleTable:
-    paths = {path: prefix for path, prefix in ((model.covar, "COVAR"), (model.pheno, "PHENO")) if path}
-    if not paths:
-        raise UsageError(f"--sex {name} needs a table: give --covar or --pheno")
-    for path, prefix in paths.items():
-        if name in (table := SampleTable(path, model.id_column, prefix=prefix)).table:
-            return table
-    raise InputError(f"no column {shown(name)} in {' or '.join(map(str, paths))}, for --sex")
-
-
 def read_sex(ids: SampleIds, model: TableOptions) -> dict[str, Ints]:
     """The sex of each of `ids` by --sex, under the name of its source. It is empty without that option."""
     if not model.sex:
         return {}
-    table = _holder(model, model.sex)
+    table = holder(model.sex, open_tables(model)[::-1], ", for --sex")
     table.load(ids, [model.sex], [])
     column = table.take(model.sex, None)
     sex, advice = sex_codes(column.cells), "write M and F, or 1 for male and 2 for female"
@@ -54,11 +44,13 @@ def agreed_sex(sources: Mapping[str, Ints]) -> Ints:
     return np.select([male & ~female, female & ~male], [MALE, FEMALE], UNKNOWN_SEX)
 
 
-def _two_valued_covariates(cohort: Cohort) -> Iterator[tuple[str, Bools]]:
-    columns = {**cohort.numeric, **{factor.name: factor.codes for factor in cohort.categorical}}
-    for name, values in columns.items():
-        if name.lower() in _SEX_NAMES and len(np.unique(values)) == 2:
-            yield name, values == values[0]
+def _two_valued_covariates(cohort: Cohort) -> Iterator[tuple[str, Ints]]:
+    """Each covariate that is called sex, coded as if its first value meant male."""
+    for covariates, trait in {cohort.covariates[t]: t for t in reversed(cohort.traits)}.items():
+        columns = covariates.numeric | {factor.name: factor.codes for factor in covariates.factors}
+        for name, values in columns.items():
+            if name.lower() in _SEX_NAMES and len(np.unique(values)) == 2:
+                yield name, np.where(values == values[0], MALE, FEMALE) * cohort.eligible[trait]
 
 
 def doubted_sex(cohort: Cohort, sources: Mapping[str, Ints]) -> Bools:
@@ -67,8 +59,8 @@ def doubted_sex(cohort: Cohort, sources: Mapping[str, Ints]) -> Bools:
     if not own:
         return np.zeros(len(cohort.samples), bool)
     sex = agreed_sex(own)
-    for name, first in _two_valued_covariates(cohort):  # Its coding is whichever agrees better.
-        readings = np.where(first, MALE, FEMALE), np.where(first, FEMALE, MALE)
+    for name, coded in _two_valued_covariates(cohort):  # Its coding is whichever agrees better.
+        readings = coded, np.array([UNKNOWN_SEX, FEMALE, MALE])[coded]
         own[f"covariate {shown(name)}"] = max(readings, key=lambda reading: int((reading == sex).sum()))
     known = np.array(list(own.values())) != UNKNOWN_SEX
     doubted = known.any(axis=0) & (agreed_sex(own) == UNKNOWN_SEX)

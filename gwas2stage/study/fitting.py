@@ -1,46 +1,41 @@
 """Tables and genotypes to the fitted null models of a study."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gwas2stage.approaches import APPROACHES
-from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.arrays import Floats, Ints
 from gwas2stage.errors import InputError
 from gwas2stage.genome import Copies, Genome
 from gwas2stage.genotypes.selection import find_variants
 from gwas2stage.genotypes.source import Source
-from gwas2stage.models.design import build_design, encode
-from gwas2stage.models.null import NullModel, fit_null_model
+from gwas2stage.models.null import NullModel, fit_null_models
 from gwas2stage.options.model import NULL_GROUPS, ApproachOptions, MixedOptions
 from gwas2stage.options.run import CommonOptions
 from gwas2stage.options.tables import SampleOptions, TableOptions
 from gwas2stage.products import dosage
 from gwas2stage.products.alleles import Ploidy
 from gwas2stage.progress import log
-from gwas2stage.record import (
-    Estimate,
-    StudyRecord,
-)
+from gwas2stage.record import Estimate, StudyRecord
 from gwas2stage.resources import allowed_cpus
 from gwas2stage.results.provenance import option_files
 from gwas2stage.samples.assemble import assemble_cohort
 from gwas2stage.samples.cohort import Cohort
-from gwas2stage.samples.ids import MALE, UNKNOWN_SEX
+from gwas2stage.samples.columns.traits import refuse_traits
+from gwas2stage.samples.ids import UNKNOWN_SEX
 from gwas2stage.samples.lists import read_words
 from gwas2stage.samples.relatedness.memory import refuse_too_many_fits
 from gwas2stage.samples.sex import agreed_sex, doubted_sex, read_sex
 from gwas2stage.study.score_file import write_scores
+from gwas2stage.study.sex_chromosomes import x_models, y_models
 from gwas2stage.study.structure import check_structure
 
 MAX_CONDITIONS = 1000
-_SEX_COVARIATE = "male (for chromosome X)"
 SEX_CHROMOSOMES = ("X", "Y")
 
 Models = tuple[NullModel, ...]  # One for each trait.
@@ -69,6 +64,8 @@ class NullOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
+    """A study is the fitted null models of every trait, with all that the tests need to know of them."""
+
     models: Models  # For every chromosome that has none of its own.
     own_models: Mapping[str, Models]  # By canonical name. A trait that needs nothing else keeps its model.
     genome: Genome
@@ -140,69 +137,6 @@ def _conditions(source: Source, options: TableOptions, sex: Ints) -> dict[str, F
     return conditions
 
 
-def _each_trait(cohort: Cohort, fit: Callable[[str], NullModel], threads: int, context: str = "") -> Models:
-    def named(trait: str) -> NullModel:
-        try:
-            return fit(trait)
-        except InputError as error:
-            raise InputError(f"trait {trait!r}{context}: {error}") from None
-
-    if cohort.relatedness or cohort.random_effects:  # One fit at a time: it is large, and BLAS has the cores.
-        with threadpool_limits(threads):
-            return tuple(map(named, cohort.traits))
-    with ThreadPoolExecutor(threads) as pool:
-        return tuple(pool.map(named, cohort.traits))
-
-
-def _among(cohort: Cohort, chosen: Bools) -> Cohort:
-    return replace(cohort, traits={name: np.where(chosen, y, np.nan) for name, y in cohort.traits.items()})
-
-
-def _x_models(
-    cohort: Cohort, doubted: Bools, models: Models, options: ApproachOptions, threads: int
-) -> Models:
-    known = cohort.ids.sex != UNKNOWN_SEX
-    if not known.any():
-        log.warning(
-            "the genotypes give no sample's sex, so chromosome X is counted as diploid in everyone, and is"
-            " adjusted for the covariates alone: name a column that gives sex with --sex"
-        )
-        return models
-    numeric = {**cohort.numeric, _SEX_COVARIATE: (cohort.ids.sex == MALE).astype(float)}
-    with_sex = replace(_among(cohort, known), numeric=numeric)
-    covariates, sex_column = encode(cohort.samples, numeric, cohort.categorical), len(cohort.numeric)
-    autosomal = {model.trait: model for model in models}
-
-    def fit(trait: str) -> NullModel:
-        model = autosomal[trait]
-        rows = model.design.rows[known[model.design.rows]]
-        columns = [column + (column >= sex_column) for column in model.design.columns]
-        adds_sex = len(rows) and sex_column in build_design(covariates, rows, [*columns, sex_column]).columns
-        if not adds_sex and not doubted[model.design.rows].any():
-            return model
-        return fit_null_model(with_sex, covariates, trait, options)
-
-    return _each_trait(cohort, fit, threads, " on chromosome X, in the samples of known sex")
-
-
-def _y_models(cohort: Cohort, models: Models, options: ApproachOptions, threads: int) -> Models:
-    """A trait with too few males keeps the autosomes' model, under which Y gets rows and no tests."""
-    male = cohort.ids.sex == MALE
-    males, autosomal = _among(cohort, male), {model.trait: model for model in models}
-
-    def fit(trait: str) -> NullModel:
-        model = autosomal[trait]
-        if male[model.design.rows].all():
-            return model
-        try:
-            return fit_null_model(males, model.design.covariates, trait, options)
-        except InputError as error:
-            log.warning(f"chromosome Y is not tested for {trait}: in its males, {error}")
-            return model
-
-    return _each_trait(cohort, fit, threads)
-
-
 def _log_models(models: Collection[NullModel], context: str = "") -> None:
     dropped = defaultdict(list)
     for model in models:
@@ -243,19 +177,12 @@ def fit_autosomes(source: Source, options: NullOptions, threads: int) -> Autosom
     """Read the tables, and fit each trait's null models."""
     sexes = {source.samples.source: source.samples.sex, **read_sex(source.samples, options.model)}
     conditions = _conditions(source, options.model, agreed_sex(sexes))
-    cohort = assemble_cohort(
-        source.samples,
-        options.model,
-        options.samples,
-        options.approach,
-        options.mixed,
-        conditions,
-    )
-    refuse_too_many_fits(cohort, len(options.approach.approach or APPROACHES))
-    covariates = encode(cohort.samples, cohort.numeric, cohort.categorical)
-    models = _each_trait(
-        cohort, lambda trait: fit_null_model(cohort, covariates, trait, options.approach), threads
-    )
+    model, approach, mixed, samples = options
+    cohort = assemble_cohort(source.samples, model, samples, approach, mixed, conditions)
+    refuse_too_many_fits(cohort, len(approach.approach or APPROACHES))
+    fitted = fit_null_models(cohort, approach, threads)
+    refuse_traits({trait: f"trait {trait!r}: {cause}" for trait, cause in fitted.failures.items()})
+    models = tuple(fitted.models.values())
     _log_models(models)
     return Autosomal(source, options, cohort, sexes, list(conditions), models)
 
@@ -268,19 +195,19 @@ def complete_study(
     sex, threads = agreed_sex(autosomal.sexes), common.threads or allowed_cpus()
     if options.approach.write_scores:
         write_scores(Path(options.approach.write_scores), cohort.ids, models, common.overwrite)
-    own_models: dict[str, Models] = {}
+    refitted: dict[str, dict[str, NullModel]] = {}
     if sexed := depends_on_sex(source.genome, chromosomes):
         sexes = autosomal.sexes | {"their ploidy on X": source.sex_by_ploidy()}
         sex, doubted = agreed_sex(sexes), doubted_sex(cohort, sexes)
         sex[cohort.samples[doubted]] = UNKNOWN_SEX
         cohort = replace(cohort, ids=replace(cohort.ids, sex=sex[cohort.samples]))
         if "X" in sexed:
-            own_models["X"] = _x_models(cohort, doubted, models, options.approach, threads)
+            refitted["X"] = x_models(cohort, doubted, models, options.approach, threads)
+            _log_models(refitted["X"].values(), " on chromosome X, with sex")
         if "Y" in sexed and sex.any():
-            own_models["Y"] = _y_models(cohort, models, options.approach, threads)
-    on_x, on_y = ([m for m in own_models.get(name, ()) if m not in models] for name in SEX_CHROMOSOMES)
-    _log_models(on_x, " on chromosome X, with sex")
-    _log_models(on_y, " on chromosome Y, in males")
+            refitted["Y"] = y_models(cohort, models, options.approach, threads)
+            _log_models(refitted["Y"].values(), " on chromosome Y, in males")
+    own_models = {name: tuple(own.get(m.trait, m) for m in models) for name, own in refitted.items()}
     record = StudyRecord(
         conventions={
             "rank_offset": options.approach.rank_offset,
@@ -294,8 +221,8 @@ def complete_study(
         genome=source.genome,
         samples=cohort.accounting,
         null_models={model.trait: model.record for model in models},
-        chromosome_x_null_models={model.trait: model.record for model in on_x},
-        chromosome_y_null_models={model.trait: model.record for model in on_y},
+        chromosome_x_null_models={trait: model.record for trait, model in refitted.get("X", {}).items()},
+        chromosome_y_null_models={trait: model.record for trait, model in refitted.get("Y", {}).items()},
     )
     check_structure(source, models, bool(cohort.relatedness or cohort.random_effects))
     return Study(models, own_models, source.genome, sex, record)

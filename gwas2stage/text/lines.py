@@ -15,15 +15,15 @@ from typing import cast
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
-from gwas2stage.text.limits import MAX_LINE_LENGTH
 
+MAX_LINE_LENGTH = 16_000_000
 BLANKS = " "  # As a delimiter: any run of spaces and tabs.
 DELIMITERS = ("\t", ";", ",", BLANKS)
 
 Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
-_BLOCK_BYTES = 2**21
+_PIECE_BYTES = 2**21
 _OTHER_FORMATS = {
     (b"\xff\xfe", b"\xfe\xff"): "UTF-16 text: save it as UTF-8",
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "an Excel workbook or a zip archive: save the sheet as CSV (UTF-8)",
@@ -114,10 +114,10 @@ class TextFile:
                         raise self.fault(number, "the encoding is not UTF-8: save the file as UTF-8")
                     yield number, line
 
-    def blocks(self, first_line: int = 1, columns: int = 1) -> Iterator[bytes | None]:
+    def pieces(self, first_line: int = 1, columns: int = 1) -> Iterator[bytes | None]:
         """Whole lines, many at a time and not yet decoded. None: only `lines` can judge the file."""
         next(self.lines(), None)  # Refuses other formats.
-        size = _BLOCK_BYTES * min(1 + columns // 500, 6)  # Each column of each block has a fixed cost.
+        size = _PIECE_BYTES * min(1 + columns // 500, 6)  # Each column of each piece has a fixed cost.
         with self.binary() as stream:
             if stream.peek(3).startswith(codecs.BOM_UTF8):
                 stream.read(3)
@@ -125,8 +125,8 @@ class TextFile:
                 line = stream.readline(MAX_LINE_LENGTH)
                 if b"\r" in line.removesuffix(b"\r\n") or not line.endswith(b"\n"):
                     yield None
-            while block := stream.read(size) + stream.readline(MAX_LINE_LENGTH - size):
-                yield None if len(block) >= MAX_LINE_LENGTH or b"\0" in block else block
+            while piece := stream.read(size) + stream.readline(MAX_LINE_LENGTH - size):
+                yield None if len(piece) >= MAX_LINE_LENGTH or b"\0" in piece else piece
 
     def rows(self, delimiter: str, first_line: int = 1, ragged: bool = False) -> Iterator[Row]:
         """Each row that is not blank, with the line on which it starts."""

@@ -1,4 +1,4 @@
-"""The quick way through a regular text table: Arrow parses it a block at a time.
+"""The quick way through a regular text table: Arrow parses it many lines at a time.
 
 It gives up on anything doubtful. Reading row by row then gives the answer, or names the line at fault.
 """
@@ -12,15 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gwas2stage.text.cells import MISSING_SPELLINGS, are_filled
-from gwas2stage.text.limits import MAX_LINE_LENGTH
-from gwas2stage.text.lines import BLANKS, TextFile
+from gwas2stage.text.lines import BLANKS, MAX_LINE_LENGTH, TextFile
 
 _UNEVEN_GAPS = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
 
 
-def _single_spaced(block: bytes) -> bytes:
+def _single_spaced(piece: bytes) -> bytes:
     """Aligned columns, with one space between cells and none at the ends of lines."""
-    data = np.frombuffer(b"\n" + block.replace(b"\t", b" ").replace(b"\r", b"\n") + b"\n", np.uint8)
+    data = np.frombuffer(b"\n" + piece.replace(b"\t", b" ").replace(b"\r", b"\n") + b"\n", np.uint8)
     space, newline = data == ord(" "), data == ord("\n")
     if (needless := space[1:] & (space | newline)[:-1]).any():
         data = data[1:][~needless]
@@ -45,20 +44,20 @@ class _Parser:
             ),
         )
 
-    def without_blank_rows(self, block: bytes) -> bytes:
-        return self._blank_rows.sub(b"", block)
+    def without_blank_rows(self, piece: bytes) -> bytes:
+        return self._blank_rows.sub(b"", piece)
 
-    def parse(self, block: bytes) -> pa.Table | None:
-        quoted = b'"' in block
+    def parse(self, piece: bytes) -> pa.Table | None:
+        quoted = b'"' in piece
         if self._delimiter == BLANKS and not quoted:
-            block = _single_spaced(block)
-        elif self._delimiter == BLANKS and any(gap in b"\n" + block + b"\n" for gap in _UNEVEN_GAPS):
+            piece = _single_spaced(piece)
+        elif self._delimiter == BLANKS and any(gap in b"\n" + piece + b"\n" for gap in _UNEVEN_GAPS):
             return None
         try:
-            table = pyarrow.csv.read_csv(pa.BufferReader(block), *self._options)
+            table = pyarrow.csv.read_csv(pa.BufferReader(piece), *self._options)
         except pa.ArrowInvalid:
             return None
-        if quoted and len(table) != block.strip(b"\r\n").count(b"\n") + 1:  # A quote may have swallowed rows.
+        if quoted and len(table) != piece.strip(b"\r\n").count(b"\n") + 1:  # A quote may have swallowed rows.
             return None
         columns, filled = table.columns, np.zeros(len(table), bool)
         for index, at in enumerate((*self._text, *self._surplus)):
@@ -83,13 +82,13 @@ def read_regular(
 ) -> dict[int, pa.ChunkedArray] | None:
     """Columns by position, if every row has `width` cells and those past the first `named` are empty."""
     parser, parts = _Parser(delimiter, width, named, text, floats), []
-    for block in file.blocks(first_line, len(text) + len(floats)):
-        if block is None:
+    for piece in file.pieces(first_line, len(text) + len(floats)):
+        if piece is None:
             return None
-        part = parser.parse(block)
-        if part is None and not (block := parser.without_blank_rows(block)):
+        part = parser.parse(piece)
+        if part is None and not (piece := parser.without_blank_rows(piece)):
             continue
-        if part is None and (part := parser.parse(block)) is None:
+        if part is None and (part := parser.parse(piece)) is None:
             return None
         parts.append(part)
     if not parts:

@@ -36,6 +36,8 @@ def _key(name: str) -> str:
 
 
 class Table(ABC):
+    """A table knows the names of its columns, and reads those that are asked for."""
+
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self.path = path
         self.names = tuple(" ".join(name.splitlines()) for name in names)  # Empty where there is none.

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from gwas2stage.samples.columns.covariates import trait_showing_groups
 from gwas2stage.samples.columns.missing_codes import suspected_codes
-from gwas2stage.samples.columns.numbered_groups import trait_showing_groups
 from tests.samples.support import assert_right, logged, refused
 from tests.support import make_study
 

@@ -12,7 +12,6 @@ from scipy.linalg import blas, lapack
 from gwas2stage.arrays import Floats
 from gwas2stage.models.mixed.structure import SINGULAR, Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
-from gwas2stage.samples.relatedness.memory import refuse_too_large
 
 _BAND = 256  # Rows handled at once, so that no temporary is as large as the matrix.
 
@@ -57,8 +56,6 @@ class DenseStructure:
         self, relatedness: Sequence[Relatedness], random_effects: Sequence[Factor], groups: Factor
     ) -> None:
         self.terms = Terms(relatedness, random_effects, groups)
-        dense = sum(isinstance(matrix, np.ndarray) for matrix in self.terms.matrices)
-        refuse_too_large(self.terms.names[0], len(groups.codes), dense, shared_basis=False)
         for term, matrix in enumerate(self.terms.matrices):
             if isinstance(matrix, np.ndarray):
                 self.terms.shifts[term] = centring_shift(matrix)

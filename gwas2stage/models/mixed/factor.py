@@ -60,6 +60,8 @@ class SparseFactor:
 
 
 class LargeComponents:
+    """The covariance of the samples outside small families is factorised anew at each set of variances."""
+
     def __init__(self, terms: Terms, samples: Ints) -> None:
         self._count, self._terms = len(samples), len(terms.names)
         # Each entry is a coefficient times one of: the variances, their square roots, and 1.

@@ -21,7 +21,7 @@ _HOMES = {
     "ScaledPrecision": "structure",
     "GroupPrecision": "groups",
     "SparsePrecision": "sparse",
-    "Blocks": "blocks",
+    "Families": "sparse",
     "SparseFactor": "factor",
     "DensePrecision": "dense",
     "TridiagonalPrecision": "tridiagonal",

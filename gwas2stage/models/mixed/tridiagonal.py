@@ -19,7 +19,6 @@ from gwas2stage.arrays import Floats
 from gwas2stage.models.mixed.dense import DensePrecision, centring_shift, invert
 from gwas2stage.models.mixed.structure import SINGULAR, Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
-from gwas2stage.samples.relatedness.memory import refuse_too_large
 
 _LAPACK_BLOCK = 64
 _forming_basis = threading.Lock()
@@ -62,7 +61,6 @@ _reductions: WeakValueDictionary[int, Reduction] = WeakValueDictionary()
 
 
 def _reduction(relatedness: Relatedness) -> Reduction:
-    refuse_too_large(relatedness.name, relatedness.matrix.shape[0], 1, shared_basis=True)
     matrix = relatedness.in_full
     if (known := _reductions.get(id(matrix))) is not None:
         return known

@@ -16,10 +16,10 @@ from gwas2stage.progress import log
 from gwas2stage.samples.cohort import Factor
 from gwas2stage.samples.columns.missing_codes import MissingCodes, is_spelt_as_code, suspected_codes
 from gwas2stage.text.cells import NUMBER, are_missing, where_matches
-from gwas2stage.text.limits import MAX_MAGNITUDE
 from gwas2stage.text.lines import shown
 
 FEW_LEVELS = 30
+MAX_MAGNITUDE = 1e100  # Sums of squares of larger numbers could overflow.
 
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]{0,20},\d+([eE][-+]?\d+)?")
 # Numbers as a spreadsheet dresses them: 1,5 and 1 234, 12% and $5, <5, 170 cm, (3.5).
@@ -38,6 +38,8 @@ def _as_numbers(levels: pa.Array) -> Floats:
 
 @dataclass(frozen=True)
 class Column:
+    """The cells of one column, with what is needed to read them and to name the line of a fault."""
+
     name: str
     cells: pa.Array  # Trimmed text, or float64.
     where: Callable[[int], str]
@@ -174,9 +176,9 @@ class Column:
         for index, level in enumerate(factor.levels):
             plain = "".join(unicodedata.normalize("NFKC", level).casefold().split())
             if (twin := seen.setdefault(plain, index)) != index:
-                rare, usual = sorted((index, twin), key=lambda one: int((factor.codes == one).sum()))
+                rare, common = sorted((index, twin), key=lambda one: int((factor.codes == one).sum()))
                 row = int(np.argmax(factor.codes == rare))
-                yield row, f"{self._cell(row)} beside {shown(factor.levels[usual])}: respell it"
+                yield row, f"{self._cell(row)} beside {shown(factor.levels[common])}: respell it"
 
     def refuse_unlike_category(self, factor: Factor) -> None:
         """Names, IDs, dates and numbers with units are text too, but each level would cost a column."""

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gwas2stage.arrays import Bools, Floats
+from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.errors import InputError
 from gwas2stage.samples.cohort import Factor
 from gwas2stage.samples.columns.cells import FEW_LEVELS, Column
-from gwas2stage.samples.columns.numbered_groups import trait_showing_groups
 from gwas2stage.samples.columns.roles import Roles
 from gwas2stage.text.lines import shown
 
@@ -21,6 +20,9 @@ _LABEL = re.compile(
     r"|ethnicity|race|ancestry|population|sex|gender)(e?s)?(id|no|nr|num|number|code)?"
 )
 _QUANTITIES = {"age", "years", "months", "days", "time", "duration", "count", "size"}
+_LEAST_SIZE = 3  # Of a level that counts.
+_LEAST_F = 2.5  # Twins share their age and much of a trait, which alone can give an F of 2.
+_LEAST_Z, _LEAST_STEP_Z = 4.5, 3
 
 
 def read_covariate(column: Column, roles: Roles) -> Floats | Factor:
@@ -40,6 +42,54 @@ def _named_like_label(name: str, levels: int) -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
     candidates = words if levels <= FEW_LEVELS else ["".join(words)]
     return any(map(_LABEL.fullmatch, candidates)) and _QUANTITIES.isdisjoint(words)
+
+
+def _level_means(levels: Ints, values: Floats) -> tuple[Floats, Floats, int]:
+    """The means, their variances, and those variances' degrees of freedom. Outliers are drawn in first."""
+    ordered = np.sort(values[:: len(values) // 2000 + 1])
+    values = np.clip(values, ordered[len(ordered) // 20], ordered[-1 - len(ordered) // 20]) - ordered.mean()
+    sizes, sums, squares = (np.bincount(levels, weights) for weights in (None, values, values**2))
+    sizes, sums, squares = (part[sizes >= _LEAST_SIZE] for part in (sizes, sums, squares))
+    within, freedom = np.maximum(squares - sums**2 / sizes, 0), int(sizes.sum()) - len(sizes)
+    pooled = within.sum() / max(freedom, 1) + 1e-9 * (values**2).mean()
+    return sums / sizes, np.maximum(within / (sizes - 1), pooled) / sizes, freedom
+
+
+def _misfit(means: Floats, variances: Floats, degree: int) -> float:
+    """The F ratio of the means' scatter about a polynomial in their order."""
+    basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(means)), degree)
+    weights = variances**-0.5
+    fitted = basis @ np.linalg.lstsq(basis * weights[:, None], means * weights, rcond=None)[0]
+    return float(((means - fitted) ** 2 / variances).sum() / (len(means) - degree - 1))
+
+
+def _means_jump_about(levels: Ints, values: Floats, least_z: float, least_steps: int) -> bool:
+    """Whether the means rise and fall, beyond chance, and a smooth curve fits little better than none."""
+    means, variances, freedom = _level_means(levels, values)
+    if len(means) < 3 or not variances.all():
+        return False
+    steps = np.diff(means) / np.sqrt(variances[1:] + variances[:-1])
+    if min((steps > _LEAST_STEP_Z).sum(), (steps < -_LEAST_STEP_Z).sum()) < least_steps:
+        return False
+    degree = min((len(means) - 1) // 2, 4 + len(means) // 10, 12)
+    ratio = _misfit(means, variances, degree)
+    # Paulson's normal approximation to the F distribution.
+    above, below, root = 2 / 9 / (len(means) - degree - 1), 2 / 9 / freedom, ratio ** (1 / 3)
+    z = ((1 - below) * root - (1 - above)) / np.sqrt(above + below * root**2)
+    return bool(z > least_z and ratio > max(_LEAST_F, _misfit(means, variances, 0) / 3))
+
+
+def trait_showing_groups(covariate: Floats, traits: Mapping[str, Floats], used: Bools) -> str | None:
+    """The first trait whose mean jumps about from one value of the covariate to the next, if any does."""
+    numbers, levels = np.unique(covariate[used], return_inverse=True)
+    least_steps = 1 if numbers[0] > 0 else 2  # Labels seldom start at 0, and a count's effect may well turn.
+    least_z = np.sqrt(_LEAST_Z**2 + 2 * np.log(len(traits)))  # Many traits are no likelier to raise an alarm.
+    for name, trait in traits.items():
+        values = trait[used]
+        present = ~np.isnan(values)
+        if present.any() and _means_jump_about(levels[present], values[present], least_z, least_steps):
+            return name
+    return None
 
 
 def refuse_numbered_labels(

@@ -1,7 +1,7 @@
 """Which columns of the tables are traits, covariates and group labels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.options.model import ApproachOptions, MixedOptions
@@ -9,13 +9,17 @@ from gwas2stage.options.tables import TableOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.columns.traits import FAM_TRAIT
 from gwas2stage.samples.keyed import SampleTable
-from gwas2stage.text.limits import MAX_COVARIATE_COLUMNS, MAX_TRAITS
 from gwas2stage.text.lines import shown
 from gwas2stage.text.tables import CATEGORICAL, NUMERIC, TRAIT
+
+MAX_COVARIATE_COLUMNS = 2_000
+MAX_TRAITS = 50_000
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The opened tables, and what each of their columns is used for."""
+
     pheno: SampleTable | None
     covar: SampleTable | None  # The same object as `pheno` if they are one file.
     traits: list[str]
@@ -45,25 +49,26 @@ def _variance_group(approach: ApproachOptions, mixed: MixedOptions) -> str | Non
     return approach.rank_within
 
 
-def _open(model: TableOptions) -> tuple[SampleTable | None, SampleTable | None]:
-    def table(path: Path | None, prefix: str) -> SampleTable | None:
-        return SampleTable(path, model.id_column, model.missing_code, prefix) if path else None
-
-    pheno = table(model.pheno, "PHENO")
-    if not (model.pheno and model.covar and model.covar.exists() and model.covar.samefile(model.pheno)):
-        return pheno, table(model.covar, "COVAR")
-    if not (model.pheno_name and model.covar_name):
-        raise UsageError("--pheno and --covar are the same file: give both --pheno-name and --covar-name")
-    return pheno, pheno
+def open_tables(model: TableOptions) -> tuple[SampleTable | None, SampleTable | None]:
+    """The phenotype and covariate tables, which are one object if they are one file."""
+    pheno = SampleTable(model.pheno, model.id_column, model.missing_code) if model.pheno else None
+    if model.pheno and model.covar and model.covar.exists() and model.covar.samefile(model.pheno):
+        return pheno, pheno
+    return pheno, SampleTable(
+        model.covar, model.id_column, model.missing_code, "COVAR"
+    ) if model.covar else None
 
 
-def _holder(name: str, tables: list[SampleTable]) -> SampleTable:
-    for table in tables:
+def holder(name: str, tables: Iterable[SampleTable | None], purpose: str = "") -> SampleTable:
+    """The first of the tables that has the column."""
+    given = [table for table in dict.fromkeys(tables) if table]
+    for table in given:
         if name in table.table:
             return table
-    if not tables:
+    if not given:
         raise UsageError(f"the column {shown(name)} needs a table: give --covar or --pheno")
-    raise InputError(f"no column {shown(name)} in {' or '.join(str(table.table.path) for table in tables)}")
+    paths = " or ".join(str(table.table.path) for table in given)
+    raise InputError(f"no column {shown(name)} in {paths}{purpose}")
 
 
 def _defaults(table: SampleTable, role: str, left_out: set[str]) -> list[str]:
@@ -95,10 +100,12 @@ def _declared(option: str, lists: tuple[str, ...], tables: list[SampleTable], us
 
 def assign_roles(model: TableOptions, approach: ApproachOptions, mixed: MixedOptions) -> Roles:
     variance_group = _variance_group(approach, mixed)
-    pheno, covar = _open(model)
+    pheno, covar = open_tables(model)
+    if pheno and pheno is covar and not (model.pheno_name and model.covar_name):
+        raise UsageError("--pheno and --covar are the same file: give both --pheno-name and --covar-name")
     tables = [table for table in (covar, pheno) if table]
     labels = [name for name in (approach.rank_within, variance_group, *mixed.random_effect) if name]
-    groups = {name: _holder(name, tables) for name in labels}
+    groups = {name: holder(name, tables) for name in labels}
 
     traits = pheno.expand(model.pheno_name) if pheno else []
     covariates = covar.expand(model.covar_name) if covar else []
@@ -122,7 +129,7 @@ def assign_roles(model: TableOptions, approach: ApproachOptions, mixed: MixedOpt
 
     for column in filter(None, (code.rpartition("=")[0] for code in model.missing_code)):
         if pheno or column != FAM_TRAIT:
-            _holder(column, tables)
+            holder(column, tables)
     categorical = _declared("--categorical", model.categorical, tables, {*covariates, *groups})
     numeric = _declared("--numeric", model.numeric, tables, {*covariates, *groups})
     if both := categorical & numeric:

@@ -1,5 +1,7 @@
 """Traits: reading, checking and permuting them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -59,6 +61,14 @@ def check_trait(name: str, values: Floats, source: str, allow_binary: bool) -> N
             f"{trait} has only two values, {low:g} and {high:g}, so it is not quantitative: "
             f"{others}, or give --allow-binary"
         )
+
+
+def refuse_traits(causes: Mapping[str, str], advice: str = "") -> None:
+    """Stop with the first trait's cause, which names it, and the names of all the others."""
+    if causes:
+        first, *others = causes
+        also = f"; {len(others):,} more cannot be fitted either: {', '.join(map(shown, others))}{advice}"
+        raise InputError(causes[first] + (also if others else ""))
 
 
 def id_order(ids: SampleIds) -> Ints:

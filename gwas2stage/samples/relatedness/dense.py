@@ -39,6 +39,8 @@ def parse_numbers(file: TextFile, lines: list[Line], widths: tuple[int, ...]) ->
 
 
 class DenseFile:
+    """A file that holds every entry is read only once the samples are known."""
+
     def __init__(self, path: Path, ids: SampleIds, rows: Ints) -> None:
         """`rows`: each genotype sample's place among the file's `ids`, or -1."""
         self._path, self._ids, self._rows, self.covers = path, ids, rows, rows >= 0
@@ -101,7 +103,7 @@ class DenseFile:
         return lower
 
     def on(self, samples: Ints) -> Relatedness:
-        refuse_too_large(str(self._path), len(samples), 1, shared_basis=True)
+        refuse_too_large(str(self._path), len(samples))
         wanted, order = np.unique(self._rows[samples], return_inverse=True)
         matrix = self._lower_triangle(wanted)
         for start in range(0, len(matrix), _BAND):

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import spilu
 from gwas2stage.arrays import Ints
 from gwas2stage.samples.cohort import Factor, Relatedness
 
-LARGEST_BLOCK = 32  # A connected component up to this size is inverted outright.
+LARGEST_FAMILY = 32  # A connected component up to this size is inverted outright.
 UNPIVOTED = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 _CHEAP_CORE = 500
 
@@ -44,7 +44,7 @@ def elimination_order(pattern: Any) -> Ints:
 
 
 def dense_core(ordered: Any) -> int:
-    """A lower bound on the size of the factor's largest dense block, which decides its cost.
+    """A lower bound on the size of the factor's largest dense part, which decides its cost.
 
     Eliminating a connected set of nodes joins all its remaining neighbours to each other.
     """
@@ -68,7 +68,7 @@ def fills_in(samples: int, relatedness: Sequence[Relatedness], effects: Sequence
     """Whether these sparse terms will be fitted as dense, found without factorising them."""
     pattern = link_pattern(samples, relatedness, effects)
     labels, sizes = components(pattern, samples)
-    large = np.flatnonzero(sizes[labels] > LARGEST_BLOCK)
+    large = np.flatnonzero(sizes[labels] > LARGEST_FAMILY)
     if not is_nearly_full(len(large), samples):
         return False
     order = large[elimination_order(pattern[large][:, large])]

@@ -12,9 +12,7 @@ from gwas2stage.samples.lists import read_rows
 from gwas2stage.samples.matching import match_samples
 from gwas2stage.samples.relatedness.dense import DenseFile
 from gwas2stage.samples.relatedness.pairs import read_indexed_pairs, read_matrix_market, read_named_pairs
-from gwas2stage.text.cells import are_filled
 from gwas2stage.text.lines import TextFile, unpacked_name
-from gwas2stage.text.regular import read_regular
 
 _TEXT_ENDINGS = (".grm.sp", ".grm", ".rel", ".mtx")
 _ENDINGS = (
@@ -27,6 +25,8 @@ _COMPANION = re.compile(r"\.(grm|rel)\.(id|N\.bin)$|\.mtx\.sampleIDs\.txt$")
 
 
 class RelatednessFile(Protocol):
+    """An opened --grm says which samples it covers, and gives its matrix on any of them."""
+
     covers: Bools  # Over the genotype file's samples.
 
     def on(self, samples: Ints) -> Relatedness:
@@ -64,21 +64,16 @@ def relatedness_files(path: Path) -> list[Path]:
 
 def _read_ids(path: Path) -> SampleIds:
     """A FID and an IID on each line, or an IID alone. PLINK may add a header, and then a third column."""
-    file = TextFile(path)
     line, cells = next(read_rows(path), (1, []))
     header, width = [name.lstrip("#").upper() for name in cells[:2]], len(cells)
     used, first_line = (header.index("IID") + 1, line + 1) if "IID" in header else (min(width, 2), line)
-    quick = read_regular(file, "\t", first_line, width, width, range(used)) if cells else None
-    if quick and all(are_filled(column).all() for column in quick.values()):
-        columns = [column.combine_chunks() for column in quick.values()]
-    else:
-        rows = [row for row in read_rows(path) if row[0] >= first_line]
-        if not rows:
-            raise InputError(f"{path} lists no samples")
-        for line, cells in rows:
-            if len(cells) != width:
-                raise file.fault(line, f"{len(cells)} cells where the first line has {width}")
-        columns = [texts(cells[column] for _, cells in rows) for column in range(used)]
+    rows = [row for row in read_rows(path) if row[0] >= first_line]
+    if not rows:
+        raise InputError(f"{path} lists no samples")
+    for line, cells in rows:
+        if len(cells) != width:
+            raise TextFile(path).fault(line, f"{len(cells)} cells where the first line has {width}")
+    columns = [texts(cells[column] for _, cells in rows) for column in range(used)]
     return unsexed(str(path), columns[0] if used == 2 else None, columns[-1])
 
 

@@ -28,21 +28,9 @@ def _refuse(name: str, samples: int, needed: int, advice: str) -> None:
         )
 
 
-def _dense_memory(
-    samples: int, matrices: int, shared_basis: bool, sample_sets: int = 1, fits: int = 1
-) -> int:
-    """A basis is shared by the fits of a set of samples where a lone matrix meets one residual variance."""
-    kept = (
-        _SHARED_BASIS * sample_sets + _WORKING
-        if shared_basis
-        else _OWN_ROOT * fits + _WORKING * (matrices + 3)
-    )
-    return samples**2 * (_STORED * matrices * sample_sets + kept)
-
-
-def refuse_too_large(name: str, samples: int, matrices: int, shared_basis: bool) -> None:
-    """If even one fit would not have the memory."""
-    _refuse(name, samples, _dense_memory(samples, matrices, shared_basis), _USE_SPARSE)
+def refuse_too_large(name: str, samples: int) -> None:
+    """Refuse a dense matrix, before it is read, if even one fit would not have the memory."""
+    _refuse(name, samples, samples**2 * (_STORED + _SHARED_BASIS + _WORKING), _USE_SPARSE)
 
 
 def _is_fitted_as_dense(cohort: Cohort) -> bool:
@@ -56,17 +44,19 @@ def _is_fitted_as_dense(cohort: Cohort) -> bool:
 
 
 def refuse_too_many_fits(cohort: Cohort, approaches: int) -> None:
-    """If the fits of all the traits would not have the memory together."""
+    """Refuse dense models if the fits of all the traits would not have the memory together."""
     if not _is_fitted_as_dense(cohort):
         return
     dense = [item.name for item in cohort.relatedness if isinstance(item.matrix, np.ndarray)]
     names = dense or [item.name for item in cohort.relatedness] + [f.name for f in cohort.random_effects]
-    shared_basis = len(cohort.relatedness) == 1 and not (cohort.random_effects or cohort.variance_group)
     sample_sets = len({np.isnan(values).tobytes() for values in cohort.traits.values()})
     samples, fits = len(cohort.samples), approaches * len(cohort.traits)
-    # A lone sparse matrix is written out in full, and in its own precision.
-    matrices = cohort.relatedness[0].matrix.dtype.itemsize // _STORED if shared_basis else len(dense)
-    needed = _dense_memory(samples, matrices, shared_basis, sample_sets, fits)
+    if len(cohort.relatedness) == 1 and not (cohort.random_effects or cohort.variance_group):
+        # The fits of a set of samples share a basis. A lone sparse matrix is written out in full.
+        per_pair = (cohort.relatedness[0].matrix.dtype.itemsize + _SHARED_BASIS) * sample_sets + _WORKING
+    else:
+        per_pair = _STORED * len(dense) * sample_sets + _OWN_ROOT * fits + _WORKING * (len(dense) + 3)
+    needed = samples**2 * per_pair
     advice = "take fewer traits or approaches at a time, or " + (_USE_SPARSE if dense else _THIN_OUT)
     _refuse(names[0], samples, needed, advice)
     log.info(f"Expect the dense null models to take about {format_bytes(needed)} of memory")

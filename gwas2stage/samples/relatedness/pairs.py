@@ -1,7 +1,7 @@
 """Files that list the related pairs: GCTA's and SAIGE's sparse matrices, and tables such as KING's."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,11 @@ from gwas2stage.samples.columns.cells import Column
 from gwas2stage.samples.columns.missing_codes import MissingCodes
 from gwas2stage.samples.ids import SampleIds, unsexed
 from gwas2stage.samples.keyed import table_ids
-from gwas2stage.samples.matching import match_samples
+from gwas2stage.samples.matching import Where, match_samples
 from gwas2stage.samples.relatedness.dense import LARGEST_ENTRY, filled_lines, parse_numbers
 from gwas2stage.samples.relatedness.memory import is_dense, refuse_too_large
-from gwas2stage.text.lines import BLANKS, Line, TextFile, shown
-from gwas2stage.text.regular import read_regular
+from gwas2stage.text.lines import Line, TextFile, shown
 from gwas2stage.text.tables import Table, listing, open_table
-
-Where = Callable[[int], str]
 
 _KINSHIPS, _RELATIONSHIPS = ("Kinship", "kin"), ("Relatedness", "PI_HAT", "PropIBD")
 _LINES_AT_ONCE = 20_000
@@ -53,28 +50,29 @@ def _symmetric(count: int, first: Ints, second: Ints, values: Floats, where: Whe
     return half + half.T, diagonal
 
 
+@dataclass(frozen=True)
 class PairFile:
-    def __init__(self, path: Path, pairs: Any, diagonal: Floats, rows: Ints, covers: Bools) -> None:
-        """`rows`: each genotype sample's place in `pairs` and `diagonal`, or -1."""
-        self._name = str(path)
-        self._pairs = pairs
-        self._diagonal = diagonal
-        self._rows = rows
-        self.covers = covers
+    """A relationship matrix that was read from a list of pairs."""
+
+    path: Path
+    pairs: Any  # The sparse matrix off its diagonal.
+    diagonal: Floats
+    rows: Ints  # Each genotype sample's place in those two, or -1.
+    covers: Bools
 
     def on(self, samples: Ints) -> Relatedness:
-        rows = self._rows[samples]
+        name, rows = str(self.path), self.rows[samples]
         listed = np.flatnonzero(rows >= 0)
-        pairs = self._pairs[rows[listed]][:, rows[listed]].tocoo()
-        log.info(f"{self._name}: {pairs.nnz // 2:,} related pairs among the {len(samples):,} samples")
+        pairs = self.pairs[rows[listed]][:, rows[listed]].tocoo()
+        log.info(f"{name}: {pairs.nnz // 2:,} related pairs among the {len(samples):,} samples")
         matrix = sparse.csr_array(
             (pairs.data, (listed[pairs.row], listed[pairs.col])), (len(rows), len(rows))
         )
-        matrix += sparse.diags_array(np.where(rows >= 0, self._diagonal[rows], 1), format="csr")
+        matrix += sparse.diags_array(np.where(rows >= 0, self.diagonal[rows], 1), format="csr")
         if not is_dense(len(rows), matrix.nnz):
-            return Relatedness(self._name, matrix)
-        refuse_too_large(self._name, len(rows), 1, shared_basis=True)
-        return Relatedness(self._name, matrix.toarray())
+            return Relatedness(name, matrix)
+        refuse_too_large(name, len(rows))
+        return Relatedness(name, matrix.toarray())
 
 
 def _lines_from(file: TextFile, first_line: int) -> Iterator[Line]:
@@ -82,9 +80,6 @@ def _lines_from(file: TextFile, first_line: int) -> Iterator[Line]:
 
 
 def _read_triplets(file: TextFile, first_line: int) -> Floats:
-    if quick := read_regular(file, BLANKS, first_line, 3, 3, [0], [1, 2]):
-        with suppress(pa.ArrowInvalid):
-            return np.column_stack([to_numpy(column.cast(pa.float64())) for column in quick.values()])
     lines, parts = _lines_from(file, first_line), []
     while batch := list(islice(lines, _LINES_AT_ONCE)):
         parts.append(parse_numbers(file, batch, (3,)))

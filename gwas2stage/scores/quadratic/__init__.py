@@ -7,9 +7,8 @@ import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import Block
-from gwas2stage.models.mixed.blocks import Blocks
 from gwas2stage.models.mixed.groups import GroupPrecision
-from gwas2stage.models.mixed.sparse import SparsePrecision
+from gwas2stage.models.mixed.sparse import Families, SparsePrecision
 from gwas2stage.models.mixed.structure import ScaledPrecision
 from gwas2stage.models.mixed.tridiagonal import TridiagonalPrecision
 from gwas2stage.models.regression import Precision
@@ -28,12 +27,12 @@ class _Part(Protocol):
 def _parts(samples: Ints, precisions: list[Any]) -> list[_Part]:
     first, count = precisions[0], len(samples)
     if isinstance(first, GroupPrecision):
-        alone = Blocks(count, np.arange(count), np.ones(count, np.intp))
+        alone = Families(count, np.arange(count), np.ones(count, np.intp))
         return [BlockSquares(samples, alone, np.array([p.weights[p.groups] for p in precisions]), 1)]
     if isinstance(first, SparsePrecision):
         entries, inflation = np.array([p.entries for p in precisions]), max(p.inflation for p in precisions)
         large = [FactorSquares(samples, [p.factor for p in precisions])] if first.factor else []
-        return [*block_squares(samples, first.blocks, entries, inflation), *large]
+        return [*block_squares(samples, first.families, entries, inflation), *large]
     if isinstance(first, TridiagonalPrecision):
         alone_root = first.triangular() if len(precisions) == 1 else None
         return [RootSquares(samples, [alone_root]) if alone_root else RotatedSquares(samples, precisions)]

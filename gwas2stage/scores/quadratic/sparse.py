@@ -8,8 +8,8 @@ from scipy import sparse
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import Block, PackedBlock
-from gwas2stage.models.mixed.blocks import Blocks
 from gwas2stage.models.mixed.factor import SparseFactor
+from gwas2stage.models.mixed.sparse import Families
 from gwas2stage.products.packed.layout import LANES, Rows, aligned_zeros, filled, padded
 from gwas2stage.products.packed.transpose import sideways_scratch
 from gwas2stage.scores.quadratic import tiles
@@ -88,7 +88,7 @@ class _SinglePrecisionBlocks:
 
 
 class BlockSquares:
-    def __init__(self, samples: Ints, blocks: Blocks, entries: Floats, inflation: float) -> None:
+    def __init__(self, samples: Ints, blocks: Families, entries: Floats, inflation: float) -> None:
         self._places, self._weights = samples[blocks.members], entries * blocks.multiplicities
         self._starts = np.append(0, blocks.on_diagonal + 1).astype(np.int32)
         self._indices = blocks.member_columns.astype(np.int32)
@@ -110,13 +110,13 @@ class BlockSquares:
         return out[:, : len(block)]
 
 
-def block_squares(samples: Ints, blocks: Blocks, entries: Floats, inflation: float) -> list[BlockSquares]:
+def block_squares(samples: Ints, blocks: Families, entries: Floats, inflation: float) -> list[BlockSquares]:
     """For the small blocks and for the others, given each fit's `entries`."""
     sizes = np.split(blocks.sizes, [np.searchsorted(blocks.sizes, _LARGEST_SINGLE_BLOCK, "right")])
     members = np.split(blocks.members, [sizes[0].sum()])
     parts = np.split(entries, [sizes[0] @ (sizes[0] + 1) // 2], axis=1)
     return [
-        BlockSquares(samples, Blocks(blocks.samples, members[half], sizes[half]), parts[half], inflation)
+        BlockSquares(samples, Families(blocks.samples, members[half], sizes[half]), parts[half], inflation)
         for half in (0, 1)
         if len(sizes[half])
     ]
