@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 log = logging.getLogger("gwas2stage")
 log.setLevel(logging.INFO)
@@ -40,25 +41,18 @@ def messages(quiet: bool) -> Iterator[None]:
         yield
 
 
-class _Transcript(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append(self.format(record))
-
-
 @contextmanager
 def transcript() -> Iterator[list[str]]:
-    """A list that receives all that is logged."""
-    handler = _Transcript()
+    """Give a list that receives all that is logged."""
+    lines: list[str] = []
+    handler = logging.StreamHandler(SimpleNamespace(write=lines.append))
+    handler.terminator = ""
     with _logging_to(handler):
-        yield handler.lines
+        yield lines
 
 
 class Progress:
-    """A bar on a terminal. Elsewhere, a line for each tenth of the work, at most twice a minute."""
+    """This draws a bar on a terminal. Elsewhere it logs each tenth of the work, at most twice a minute."""
 
     def __init__(self, total: int, unit: str, quiet: bool) -> None:
         self._total, self._unit = max(total, 1), unit

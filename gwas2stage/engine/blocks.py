@@ -16,6 +16,18 @@ from gwas2stage.study.fitting import Models, Study, states_ploidy
 
 HAPLOID_HETEROZYGOTES = "heterozygous haploid calls"
 DIPLOID_SITES = "haploid sites that look diploid"
+WARNINGS = (
+    (
+        HAPLOID_HETEROZYGOTES,
+        "heterozygous calls on X in males, or on Y or MT, were set to missing. Many of them mean wrong sex"
+        " codes (plink2 --check-sex)",
+    ),
+    (
+        DIPLOID_SITES,
+        "variants are heterozygous in many males or haploid samples, and were not tested: give --split-par"
+        " for the pseudo-autosomal regions or --chr-set for another species, or correct the sex codes",
+    ),
+)
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 2**22, 2**26
 _MANY_TRAIT_BLOCKS = 8
 _MIXED_VARIANTS = 512  # Enough to repay a pass over a mixed model's precision.
@@ -23,7 +35,7 @@ _MIXED_VARIANTS = 512  # Enough to repay a pass over a mixed model's precision.
 
 @dataclass(frozen=True)
 class Treatment:
-    """What the variants of a block have in common."""
+    """The variants of a block have this ploidy and these null models in common."""
 
     copies: Copies
     models: Models
@@ -40,6 +52,8 @@ def haploid_warnings(haploids: Sequence[Haploids | None]) -> Counter[str]:
 
 
 class Blocks:
+    """This cuts variants into blocks of the right size, and reads their genotypes."""
+
     def __init__(self, source: Source, kernel: Kernel, study: Study, chromosomes: Iterable[str]) -> None:
         """`chromosomes` are the canonical names of all that will be read."""
         self.source, self.kernel, self.study = source, kernel, study

@@ -29,7 +29,7 @@ _SURE_SHARE = 0.7  # Rows with null statistics are smaller than the estimate.
 
 
 class Plan(Protocol):
-    """What a shard will test, from the variant records alone."""
+    """A plan says what a shard will test. It needs the variant records, and no null model."""
 
     conventions: dict[str, Any]  # For run.json, as is the next.
     windows: list[int | None] | None

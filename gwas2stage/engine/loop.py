@@ -27,7 +27,7 @@ _SYNCING_THREADS = 4  # They only wait, and a disk serves several requests toget
 
 
 class Chunk(Protocol):
-    """Consecutive variants or sets: one row group for each trait and approach."""
+    """A chunk is some consecutive variants or sets. It gives a row group for each trait and approach."""
 
     size: int
 
@@ -42,7 +42,7 @@ class Chunk(Protocol):
 
 
 class Job(Protocol):
-    """One shard's share of a run."""
+    """A job is one shard's share of a run, once the null models are known."""
 
     size: int  # Variants or sets.
     chunk_size: int
@@ -72,16 +72,13 @@ class _Stretch:
     closed_tallies: dict[int, Counts] = field(default_factory=dict)
 
 
-class _Output:
-    """Writes chunks into parts, and records each finished stretch in the shard's state."""
+class _Sink:
+    """All output goes here. It tallies rows, writes them into parts, and saves each finished stretch."""
 
     def __init__(self, job: Job, workspace: Workspace, state: ShardState, short: bool):
-        self._job = job
-        self._workspace = workspace
-        self._state = state
+        self._job, self._workspace, self._state, self._short = job, workspace, state, short
         self._folder = workspace.parts_folder(state)
         self._scheme, self._groups = scheme_of(state.record), len(state.record.groups)
-        self._short = short
         self._stretch: _Stretch | None = None
         self._written = state.done
         self._warnings: Counter[str] = Counter(state.counts)
@@ -143,7 +140,7 @@ def run_job(
     part_per_chunk: bool,
     progress: Progress,
 ) -> None:
-    output = _Output(job, workspace, state, part_per_chunk)
+    sink = _Sink(job, workspace, state, part_per_chunk)
     chunks = job.chunks(state.done) if state.done < job.size or not state.parts else iter(())
     # Saving waits for the disk, so it has a thread of its own.
     saving: Future[None] | None = None
@@ -152,7 +149,7 @@ def run_job(
             computed, chunk = None, next(chunks, None)
             while computed or chunk:
                 # The long tasks go first, so that the threads finish together.
-                tasks = [*(output.tasks(computed) if computed else ()), *(chunk.tasks() if chunk else ())]
+                tasks = [*(sink.tasks(computed) if computed else ()), *(chunk.tasks() if chunk else ())]
                 futures = [pool.submit(task) for task in tasks]
                 del tasks
                 computed = chunk
@@ -162,7 +159,7 @@ def run_job(
                     progress.advance(future.result())
                 if threads == 1:
                     chunk = next(chunks, None)
-                if save := output.close_stretch():
+                if save := sink.close_stretch():
                     if saving:
                         saving.result()
                     saving = saver.submit(save)
@@ -170,5 +167,5 @@ def run_job(
                 saving.result()
         except BaseException as error:
             pool.shutdown(cancel_futures=True)
-            output.abandon(error)
+            sink.abandon(error)
             raise

@@ -13,6 +13,8 @@ MAX_SHARDS = 100_000
 
 
 class Shard(NamedTuple):
+    """A shard is part `number` of a run that is cut into `total` parts."""
+
     number: int
     total: int
 

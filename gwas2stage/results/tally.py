@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow
-from gwas2stage.record import (
-    RunRecord,
-)
+from gwas2stage.record import RunRecord
 from gwas2stage.results.schema import TALLIES
 from gwas2stage.stats.inflation import BINS, Histograms
 
 
 class Counts(NamedTuple):
-    """A tally as it is stored."""
+    """A tally is stored in this form."""
 
     cells: Ints
     counts: Ints  # Those of a repeated cell add up.
@@ -28,28 +26,25 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True)
 class Tally:
-    """What the counts of a whole run come to."""
+    """The counts of a whole run come to this, for one trait and approach."""
 
-    summary_rows: list[dict[str, Any]]
+    summary_rows: list[dict[str, Any]]  # For summary.tsv.
     hit_rows: pa.Table
-    hit_strengths: Floats
-
-    def summary(self) -> list[dict[str, Any]]:
-        """The rows for summary.tsv."""
-        return self.summary_rows
-
-    def hits(self) -> tuple[pa.Table, Floats]:
-        """The hits, and the -log10 p of each."""
-        return self.hit_rows, self.hit_strengths
+    hit_neg_log10_p: Floats  # hits.tsv is sorted by this.
 
 
 class Scheme(ABC):
-    """How a table's rows are tallied. The cells are a (tests, strata, BINS) array, then `extra_cells`."""
+    """A scheme holds all that the engine must know of a kind of table: its columns, and how they are tallied.
+
+    A tally's cells are a (tests, strata, BINS) array, and then `extra_cells`. The attributes may depend on
+    the run's record.
+    """
 
     schema: pa.Schema
-    tests: tuple[str, str]
+    tests: tuple[str, ...]
     strata: int
     extra_cells = 0
+    sentences: tuple[tuple[str, str], ...] = ()  # A key of `Chunk.counts`, and the words after its count.
 
     def __init__(self, record: RunRecord) -> None:
         self.record = record
@@ -72,6 +67,10 @@ class Scheme(ABC):
         return totals[: self.binned_cells].reshape(len(self.tests), self.strata, BINS)
 
     @abstractmethod
+    def console_labels(self, row: dict[str, Any]) -> dict[str, str] | None:
+        """Return the cells that tell a summary row from others on the console, or None to hide it."""
+
+    @abstractmethod
     def count(self, table: pa.Table, histograms: Histograms) -> Bools:
         """Count the rows, and say which may be hits."""
 
@@ -81,7 +80,7 @@ class Scheme(ABC):
 
 
 class OpenTally:
-    """The tally of a stretch of one trait and approach, to which rows are still being added."""
+    """Rows are still being added to this tally of a stretch of one trait and approach."""
 
     def __init__(self, scheme: Scheme) -> None:
         self._scheme = scheme

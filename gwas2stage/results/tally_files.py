@@ -1,4 +1,4 @@
-"""Tallies on disk: an Arrow IPC file with a row for each trait and approach, in the order of `groups_of`.
+"""Tallies on disk: an Arrow IPC file with a row for each trait and approach, in the order of `groups`.
 
     steps         the cells that have counts, each as its difference from the one before
     counts        their counts
@@ -24,7 +24,7 @@ _BATCH_ROWS = 16  # Part of the format: the files that are added must be cut ali
 
 
 class Totals(NamedTuple):
-    """The sum of some tallies of one trait and approach."""
+    """Some tallies of one trait and approach add up to this."""
 
     counts: Ints  # Of every cell.
     candidates: pa.Table
@@ -87,7 +87,7 @@ def add_tallies(paths: Sequence[Path], scheme: Scheme, groups: int, out: Path) -
         for counts, candidates in read_totals(paths, scheme, groups):
             tallies.append(scheme.conclude(counts, candidates))
             cells = np.flatnonzero(counts != 0)
-            yield Counts(cells, counts[cells], tallies[-1].hit_rows)
+            yield Counts(cells, counts[cells], candidates)
 
     write_tallies(out, scheme, summed())
     return tallies

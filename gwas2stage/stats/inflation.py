@@ -27,6 +27,13 @@ def bins_of(neg_log10_p: Any) -> Any:
     return np.minimum(np.maximum(leading_bits - _FIRST, 0), BINS - 1)
 
 
+def bin_centres(bins: Ints) -> Floats:
+    """Return the -log10 p in the middle of each bin."""
+    return ((bins + _FIRST << _SHIFT) + (1 << _SHIFT - 1)).astype(np.int32).view(np.float32) - np.float64(
+        _OFFSET
+    )
+
+
 @kernel()
 def _add_cells(
     histograms: Ints, neg_log10_p: Floats, busy: Ints, cells: Ints, counts: Ints, end: Ints
@@ -49,7 +56,7 @@ def _add_cells(
 
 
 class Histograms:
-    """Several histograms of p-values in little memory. Cell h * BINS + b is bin b of histogram h.
+    """This holds several histograms of p-values in little memory. Cell h * BINS + b is bin b of histogram h.
 
     Each busy bin has one byte. The overflow of those bytes, and the few tests in other bins, go in a list.
     """
@@ -88,6 +95,5 @@ def lambda_gc(histograms: Ints) -> float | None:
         middle[place] = run * _RUN_BINS + np.searchsorted(
             runs[:, run].sum(axis=0).cumsum(), rank - before[run]
         )
-    centres = ((middle + _FIRST << _SHIFT) + (1 << _SHIFT - 1)).astype(np.int32).view(np.float32)
-    log_median = np.logaddexp(*(_OFFSET - centres.astype(float)) * LN10) - math.log(2)
+    log_median = np.logaddexp(*-bin_centres(middle) * LN10) - math.log(2)
     return float((ndtri_exp(log_median - math.log(2)) / ndtri(0.25)) ** 2)

@@ -13,6 +13,8 @@ _EPSILON = sys.float_info.epsilon
 
 
 class Estimates(NamedTuple):
+    """These are the effects of some variants, with the statistics of their Wald and score tests."""
+
     beta: Floats
     standard_error: Floats
     wald_t: Floats  # It has residual_df - 1 degrees of freedom.

@@ -57,12 +57,12 @@ def test_merged_tallies_give_the_exact_summary_and_are_kept(study, tmp_path, com
         assert (line.n_tested, line.n_hits) == (len(p), sum(p < (0.05 / len(p) if command is SETS else 5e-8)))
     kept = read_totals([out / "tallies.arrow"] * 2, scheme, len(scheme.record.groups))
     twice = [scheme.conclude(*totals) for totals in kept]
-    doubled = pd.DataFrame([row for tally in twice for row in tally.summary()])
+    doubled = pd.DataFrame([row for tally in twice for row in tally.summary_rows])
     assert doubled.n_tested.tolist() == (2 * summary.n_tested).tolist()
     np.testing.assert_allclose(doubled.lambda_gc, summary.lambda_gc, atol=1e-6)
     assert summary.n_hits.sum() > 0
     if command is SCAN:
-        assert sum(len(tally.hits()[0]) for tally in twice) == 2 * sum(rows.p_value < 5e-8)
+        assert sum(len(tally.hit_rows) for tally in twice) == 2 * sum(rows.p_value < 5e-8)
 
 
 def test_a_result_without_tallies_can_be_replaced(study, tmp_path):
@@ -71,7 +71,7 @@ def test_a_result_without_tallies_can_be_replaced(study, tmp_path):
         tmp_path / "out",
     )
     succeed(*words)
-    (out / "run.json").write_text(json.dumps({k: v for k, v in read_record(out).items() if k != "tallies"}))
+    (out / "run.json").write_text(json.dumps({k: v for k, v in read_record(out).items() if k != "files"}))
     assert "is not from gwas2stage" in refusal(*words, "--overwrite")
     (out / "tallies.arrow").unlink()
     succeed(*words, "--overwrite")

@@ -12,8 +12,9 @@ import pyarrow as pa
 from gwas2stage.arrays import Bools, Ints, to_arrow, to_numpy
 from gwas2stage.commands.scan.traits import DESCRIPTIONS, OK, STATUSES, TraitScores
 from gwas2stage.engine.blocks import Blocks, Treatment, haploid_warnings
-from gwas2stage.options.genotypes import QualityOptions
-from gwas2stage.results.columns import numbers, repeated, row_group, words
+from gwas2stage.engine.request import Request
+from gwas2stage.options.run import TestOptions
+from gwas2stage.results.schema import numbers, repeated, row_group, words
 from gwas2stage.results.tables.variants import SCHEMA
 from gwas2stage.scores.scorer import Scorer
 from gwas2stage.stats.single import single_tests
@@ -40,15 +41,6 @@ class Scorers:
 
 
 @dataclass(frozen=True)
-class ScanSetup:
-    blocks: Blocks
-    scorers: Scorers
-    filters: QualityOptions
-    normal_reference: bool
-    groups: list[tuple[int, int, str]]  # `Study.groups`
-
-
-@dataclass(frozen=True)
 class _TraitRows:
     """What all of a trait's approaches have in common."""
 
@@ -59,31 +51,33 @@ class _TraitRows:
 
 
 class VariantChunk:
-    def __init__(self, setup: ScanSetup, records: pa.Table) -> None:
-        self._setup, self.size = setup, len(records)
+    """This scores some consecutive variants, and then gives their rows."""
+
+    def __init__(self, request: Request, blocks: Blocks, scorers: Scorers, records: pa.Table) -> None:
+        self._request, self._blocks, self._scorers, self.size = request, blocks, scorers, len(records)
         self._locators, self._unreadable = to_numpy(records["locator"]), to_numpy(records["unreadable"])
-        self._treatments = setup.blocks.treatment_codes(*setup.blocks.source.genome.classify(records))
+        self._treatments = blocks.treatment_codes(*blocks.source.genome.classify(records))
         columns = {name: records[name].combine_chunks() for name in _RECORDS}
         for name in ("chromosome", "effect_allele", "other_allele"):
             columns[name] = columns[name].dictionary_encode()
         self._records = columns
         self._traits: list[TraitScores] = []
         self._rows: dict[int, _TraitRows] = {}
-        self._locks = [threading.Lock() for _ in setup.blocks.study.models]
+        self._locks = [threading.Lock() for _ in blocks.study.models]
         self._warnings: list[Counter[str]] = []
 
     def tasks(self) -> list[Callable[[], int]]:
-        blocks = self._setup.blocks
+        blocks = self._blocks
         self._traits = [TraitScores(self.size, len(model.fits)) for model in blocks.study.models]
         return [
             partial(self._compute, rows, treatment) for rows, treatment in blocks.slices(self._treatments)
         ]
 
     def _compute(self, rows: slice, treatment: Treatment) -> int:
-        block, haploids = self._setup.blocks.read(self._locators[rows], treatment)
-        scores = self._setup.scorers.of(treatment.models)(block)
+        block, haploids = self._blocks.read(self._locators[rows], treatment)
+        scores = self._scorers.of(treatment.models)(block)
         for trait, found, haploid in zip(self._traits, scores, haploids, strict=True):
-            trait.fill(rows.start, found, haploid, self._unreadable[rows], self._setup.filters)
+            trait.fill(rows.start, found, haploid, self._unreadable[rows], self._request.quality)
         self._warnings.append(haploid_warnings(haploids))
         return len(block)
 
@@ -91,7 +85,7 @@ class VariantChunk:
         return sum(self._warnings, Counter())
 
     def _describe(self, index: int) -> _TraitRows:
-        trait, blocks, columns = self._traits[index], self._setup.blocks, dict(self._records)
+        trait, blocks, columns = self._traits[index], self._blocks, dict(self._records)
         kept = trait.kept()
         statuses, (samples, missing) = trait.statuses[kept], trait.counts[:, kept]
         if not isinstance(kept, slice):
@@ -110,21 +104,19 @@ class VariantChunk:
         return _TraitRows(kept, None if (tested := statuses == OK).all() else tested, runs, columns)
 
     def table(self, group: int) -> pa.Table:
-        index, row, approach = self._setup.groups[group]
+        index, row = divmod(group, len(approaches := list(self._blocks.study.models[0].fits)))
+        approach, normal = approaches[row], self._request.options(TestOptions).wald_reference == "normal"
         with self._locks[index]:
             shared = self._rows[index] = self._rows.get(index) or self._describe(index)
         scores, variances = (sums[row][shared.kept] for sums in self._traits[index].sums)
         found = []
         for rows, models in shared.runs:
             fit = models[index].fits[approach]
-            normal = self._setup.normal_reference
             found.append(
                 single_tests(scores[rows], variances[rows], fit.outcome_squares, fit.residual_df, normal)
             )
         statistics = (
-            found[0]
-            if len(found) == 1
-            else {name: np.concatenate([run[name] for run in found]) for name in found[0]}
+            found[0] if len(found) == 1 else {n: np.concatenate([run[n] for run in found]) for n in found[0]}
         )
         columns = {name: to_arrow(values, shared.tested) for name, values in statistics.items()}
         return row_group(SCHEMA, shared.columns | columns | {"approach": repeated(approach, len(scores))})

@@ -1,12 +1,13 @@
 """`scan`: single-variant tests."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from gwas2stage.commands.scan.catalogue import Catalogue, check_filters
-from gwas2stage.commands.scan.chunk import ScanSetup, Scorers, VariantChunk
+from gwas2stage.commands.scan.chunk import Scorers, VariantChunk
 from gwas2stage.commands.scan.options import GROUPS
 from gwas2stage.commands.scan.traits import TraitScores
 from gwas2stage.engine.blocks import Blocks
@@ -29,11 +30,7 @@ class _ScanJob:
         request, source, self._plan = plan.request, plan.source, plan
         blocks = Blocks(source, plan.kernel, study, plan.chromosomes)
         scorers = Scorers(blocks)
-        groups = study.groups
-        self._setup = ScanSetup(
-            blocks, scorers, request.quality, request.options(TestOptions).wald_reference == "normal", groups
-        )
-
+        self._chunk, groups = partial(VariantChunk, request, blocks, scorers), study.groups
         variant_bytes = sum(TraitScores.bytes_per_variant(len(model.fits)) for model in study.models)
         largest = min(_CHUNK_VARIANTS, _CHUNK_BYTES / variant_bytes, _CHUNK_CALLS / len(source.samples))
         rounds = max(
@@ -53,9 +50,9 @@ class _ScanJob:
     def chunks(self, done: int) -> Iterator[VariantChunk]:
         plan = self._plan
         if not self.size:
-            yield VariantChunk(self._setup, pa.Table.from_batches([], VARIANT_SCHEMA))
+            yield self._chunk(pa.Table.from_batches([], VARIANT_SCHEMA))
         for records in plan.catalogue.chunks(plan.first + done, plan.end, self.chunk_size):
-            yield VariantChunk(self._setup, records)
+            yield self._chunk(records)
 
 
 class _ScanPlan:

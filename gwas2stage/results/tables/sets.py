@@ -1,5 +1,7 @@
 """The table of `sets`: its columns, and how they are tallied."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -30,8 +32,12 @@ SCHEMA = schema_of(
         "burden_p_value": NUMBER,
         "burden_neg_log_10_p_value": NUMBER,
         "status": TEXT,
-    }
+    },
+    never_null=("trait", "approach", "set", "n", "n_variants", "minor_allele_count", "status"),
 )
+# These are keys of `warnings` in run.json.
+EMPTY_SETS = "sets with no qualifying variant"
+PARTLY_EMPTY_SETS = "sets with no qualifying variant for some traits"
 
 
 def bonferroni_strength(tested: Ints) -> Floats:
@@ -43,11 +49,21 @@ class SetScheme(Scheme):
     """Each window size is its own family of tests, and so are the named sets, whose size is None."""
 
     schema, tests = SCHEMA, ("skat", "burden")
+    sentences = (
+        (EMPTY_SETS, "sets or windows have no variant that passes --max-maf and the filters, and so no row"),
+        (
+            PARTLY_EMPTY_SETS,
+            "sets or windows have no row for some traits, in whose samples no variant passes",
+        ),
+    )
 
     def __init__(self, record: RunRecord) -> None:
         super().__init__(record)
         windows = record.windows or []
         self._windows, self.strata = sorted(windows, key=lambda size: size or 0), len(windows)
+
+    def console_labels(self, row: dict[str, Any]) -> dict[str, str]:
+        return {"test": row["test"], "window": str(row["window"] or "named")}
 
     def _read(self, table: pa.Table) -> tuple[Ints, Floats]:
         strata = np.searchsorted([size or 0 for size in self._windows], to_numpy(table["window"], null=0))

@@ -1,5 +1,7 @@
 """The table of `scan`: its columns, and how they are tallied."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -10,8 +12,6 @@ from gwas2stage.stats.inflation import Histograms, lambda_gc
 from gwas2stage.stats.tails import neg_log10_p
 
 FEW_MINOR_ALLELES = 20
-
-
 FREQUENCY_BINS = ("rare", "low_frequency", "common")
 SCHEMA = schema_of(
     {
@@ -35,7 +35,9 @@ SCHEMA = schema_of(
         "score_z": NUMBER,
         "score_p_value": NUMBER,
         "status": TEXT,
-    }
+    },
+    never_null={"trait", "approach", "base_pair_location", "id", "effect_allele", "other_allele"}
+    | {"n", "n_missing", "minor_allele_count", "status"},
 )
 
 
@@ -52,12 +54,15 @@ class VariantScheme(Scheme):
     schema, tests, strata, extra_cells = SCHEMA, ("wald", "score"), len(FREQUENCY_BINS), 4
     _columns = ("effect_allele_frequency", "minor_allele_count", "neg_log_10_p_value", "score_z")
 
+    def console_labels(self, row: dict[str, Any]) -> dict[str, str] | None:
+        return {} if row["test"] == "wald" else None
+
     def count(self, table: pa.Table, histograms: Histograms) -> Bools:
         frequency, minor_count, wald, score_z = (to_numpy(table[name]) for name in self._columns)
         strata, significant = frequency_bins(frequency), []
-        for test, strengths in enumerate((wald, neg_log10_p(score_z))):
-            histograms.add_tests(strata + test * self.strata, strengths)
-            significant.append(strengths > GENOME_WIDE_STRENGTH)
+        for test, neg_log10 in enumerate((wald, neg_log10_p(score_z))):
+            histograms.add_tests(strata + test * self.strata, neg_log10)
+            significant.append(neg_log10 > GENOME_WIDE_STRENGTH)
             if len(alleles := minor_count[significant[test]]):
                 hits = np.array([len(alleles), np.count_nonzero(alleles < FEW_MINOR_ALLELES)])
                 histograms.add_counts(self.binned_cells + 2 * test + np.arange(2), hits)
