@@ -66,7 +66,7 @@ def test_a_batch_rejects_exactly_what_a_float64_regression_does(gamma0):
     genotypes, design = genotypes[genotypes.any(axis=1)].T, np.column_stack([np.ones(150), x])
     for approach in FIVE:
         tests = pd.concat(naive.regress(*naive.stage_two(approach, y, design), genotypes) for y in traits)
-        wald, score = found.rejections[approach, "wald"], found.tallies[approach, "score"]
+        wald, score = found.rejections[approach, "wald"], found.rejections[approach, "score"]
         assert found.replicates == 160 and wald.tested == len(tests)
         assert wald.rate() == (tests.p_value < 0.2).mean() > 0
         assert score.rate() == (2 * stats.norm.sf(tests.score_z.abs()) < 0.2).mean()
