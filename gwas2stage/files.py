@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from gwas2stage.errors import InputError
 
-_BLOCK_BYTES = 2**21
+_READ_BYTES = 2**21
 
 
 class Pipe(PosixPath):
@@ -48,8 +48,8 @@ def checksum(path: Path, start: Checksum = Checksum()) -> Checksum:  # noqa: B00
     size, crc32 = start
     with path.open("rb", buffering=0) as stream:
         stream.seek(size)
-        while block := stream.read(_BLOCK_BYTES):
-            size, crc32 = size + len(block), zlib.crc32(block, crc32)
+        while piece := stream.read(_READ_BYTES):
+            size, crc32 = size + len(piece), zlib.crc32(piece, crc32)
     return Checksum(size, crc32)
 
 
@@ -69,7 +69,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, *, synced: bool = True) -> Iterator[Path]:
-    """A temporary name beside `path`, which becomes `path` only if the block succeeds."""
+    """A temporary name beside `path`, which becomes `path` only if the `with` body succeeds."""
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.tmp")
     try:
         yield temporary

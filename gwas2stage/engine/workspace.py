@@ -48,6 +48,8 @@ _NEW, _OLD, _SPENT = "new", "old", "spent"
 
 @dataclass
 class ShardState:
+    """A shard saves this whenever it has closed some parts."""
+
     shard: Shard
     record: RunRecord  # What run.json will say of the run.
     overwrite: bool
@@ -76,6 +78,8 @@ def _result_names(record: RunRecord) -> list[str]:
 
 @dataclass(frozen=True)
 class Workspace:
+    """The workspace is the unfinished work in an output directory."""
+
     directory: Path
 
     @property
@@ -145,7 +149,7 @@ class Workspace:
 
     @contextmanager
     def in_use(self, state: ShardState) -> Iterator[None]:
-        """Say why, if the block fails because the work area has gone."""
+        """Say why, if the `with` body fails because the work area has gone."""
         try:
             yield
         except (InputError, OSError):
@@ -214,7 +218,7 @@ class Workspace:
 
     @contextmanager
     def publishing(self, record: RunRecord) -> Iterator[Path]:
-        """A folder for the small files. When the block ends, they and the parts replace DIR's result."""
+        """A folder for the small files. On leaving it, they and the parts replace DIR's result."""
         owner = secrets.token_hex(6)
         staging = self.root / f"staging-{owner}"
         try:

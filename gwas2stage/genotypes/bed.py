@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Ints, to_arrow
+from gwas2stage.arrays import Ints
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.records import Records, read_records
-from gwas2stage.genotypes.source import DOSAGE_OF_CODE, VARIANT_SCHEMA, DosageBlock, PackedBlock, Source
+from gwas2stage.genotypes.records import read_variants
+from gwas2stage.genotypes.sample_files import read_fam
+from gwas2stage.genotypes.source import DOSAGE_OF_CODE, PackedBlock, Source, variant_table
 from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
-from gwas2stage.samples.ids import SampleIds, sex_codes
 
 _MAGIC, _VARIANT_MAJOR = b"\x6c\x1b", b"\x01"
 _HEADER_BYTES, _PAGE_BYTES = 3, 4096
@@ -23,27 +23,9 @@ _MOST_CHANCE = 1e-8
 _ENDINGS = (".bed", ".bim", ".fam")
 
 
-def _records(path: Path, header: bool = True, least_fields: int = 6) -> Iterator[Records]:
-    with path.open("rb") as stream:
-        yield from read_records(path, stream, least_fields, header)
-
-
-def read_fam(path: Path, least_fields: int = 6) -> SampleIds:
-    batches = list(_records(path, False, least_fields))  # A family may be called #1.
-    if not batches:
-        raise InputError(f"{path}: no samples")
-
-    def column(index: int) -> pa.Array:
-        return pa.concat_arrays([records.column(index) for records in batches])
-
-    family, individual, sex = map(column, (0, 1, 4))
-    phenotype = column(5) if batches[0].widths[0] > 5 else None
-    if (family[0].as_py().upper().lstrip("#"), individual[0].as_py().upper()) == ("FID", "IID"):
-        raise batches[0].error(0, "a FAM file has no header: remove this line")
-    return SampleIds(str(path), family, individual, sex_codes(sex), phenotype)
-
-
 class BedSource(Source):
+    """A BED file has a row of two-bit calls for each line of its BIM file. That number is the locator."""
+
     has_dosages = False
     has_packed = True
 
@@ -63,7 +45,7 @@ class BedSource(Source):
         self._size = self._bed.stat().st_size
         self._count, rest = divmod(self._size - _HEADER_BYTES, self._width)
         if rest or not self._count:
-            self._check_size(sum(map(len, _records(self._bim))))
+            self._check_size(sum(len(columns[0]) for columns in read_variants(self._bim)))
 
         self._check_padding()
         self._check_last_sample()
@@ -111,19 +93,11 @@ class BedSource(Source):
 
     def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
         seen = 0
-        for records in _records(self._bim):
-            columns = [records.column(0), records.positions(3), *map(records.column, (1, 4, 5))]
-            columns += [
-                to_arrow(np.arange(seen, seen + len(records))),
-                to_arrow(np.zeros(len(records), bool)),
-            ]
-            seen += len(records)
+        for columns in read_variants(self._bim):
+            locators = np.arange(seen, seen := seen + len(columns[0]))
             if seen <= self._count:
-                yield pa.Table.from_arrays(columns, schema=VARIANT_SCHEMA)
+                yield variant_table(columns, locators)
         self._check_size(seen)
-
-    def _changed(self) -> InputError:
-        return InputError(f"{self._bed}: the file shrank or changed while it was being read")
 
     def read(self, locators: Ints) -> PackedBlock:
         offsets = _HEADER_BYTES + locators * self._width
@@ -138,14 +112,5 @@ class BedSource(Source):
             for first, end in pairwise(runs):
                 bed.seek(offsets[first])
                 if bed.readinto(rows[first:end].data) != (end - first) * self._width:
-                    raise self._changed()
+                    raise InputError(f"{self._bed}: the file shrank or changed while it was being read")
         return PackedBlock(rows, len(self.samples))
-
-    def read_dosages(self, locators: Ints) -> DosageBlock:
-        from bed_reader import open_bed  # It imports scipy.sparse, which the packed kernel does without.
-
-        try:
-            with open_bed(self._bed, len(self.samples), self._count, num_threads=1) as bed:
-                return DosageBlock(bed.read(np.s_[:, locators], dtype="float64", order="F", num_threads=1).T)
-        except ValueError:
-            raise self._changed() from None

@@ -134,7 +134,7 @@ def _openers(options: GenotypeOptions, threads: int) -> list[Callable[[], Source
     if options.bgen:
         from gwas2stage.genotypes.bgen.source import BgenSource
 
-        return [partial(BgenSource, path, options.sample, options.bgen_ref, threads) for path in options.bgen]
+        return [partial(BgenSource, path, options.sample, options.bgen_ref) for path in options.bgen]
     if options.vcf:
         from gwas2stage.genotypes.vcf.source import VcfSource
 

@@ -1,26 +1,28 @@
-"""Whitespace-delimited records, such as BIM and FAM lines, streamed as Arrow columns."""
+"""The text files of PLINK filesets, whose fields are separated by white space: FAM, BIM and PVAR."""
 
 import codecs
-from collections.abc import Callable, Iterator
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from llvmlite import ir
 
-from gwas2stage.arrays import Bytes, Ints, to_arrow, to_numpy
-from gwas2stage.compiled.jit import kernel
-from gwas2stage.compiled.vectors import I8, Emitter, Value, at, bit_count, emitted, like, lowest_bit
+from gwas2stage.arrays import Ints, to_arrow, to_numpy
 from gwas2stage.errors import InputError
+from gwas2stage.genome import stated_chr_set
 from gwas2stage.options.genotypes import MAX_POSITION
 
-MAX_LINE_BYTES = 2**26  # Room for a structural variant's spelt-out allele.
+_MOST_LINE_BYTES = 2**26  # Room for a structural variant's spelt-out allele.
 _READ_BYTES = 2**20
-_STEP = 32
 _STANDARD_FIELDS = 6  # Later ones may be free text.
+_PVAR_NAMES = "POS", "ID", "ALT", "REF"  # CHROM comes first.
+_BIM_COLUMNS = {5: (0, 2, 1, 3, 4), 6: (0, 3, 1, 4, 5)}  # Without a header, by the number of fields.
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Records:
     path: Path
     lines: Ints  # Their numbers, from 1.
     widths: Ints  # Their field counts.
-    _pieces: pa.Array  # Fields, alternating with the gaps between them.
-    _firsts: Ints  # The piece that starts each line.
+    fields: pa.Array  # Of all the lines, in order.
+    firsts: Ints  # Where each line starts among them.
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -39,12 +41,9 @@ class Records:
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.path}, line {self.lines[row]}: {cause}")
 
-    def take(self, rows: Ints | slice) -> "Records":
-        return Records(self.path, self.lines[rows], self.widths[rows], self._pieces, self._firsts[rows])
-
     def column(self, index: int) -> pa.Array:
         """A field that every line has, as text."""
-        return self._pieces.take(to_arrow(self._firsts + 2 * index))
+        return self.fields.take(to_arrow(self.firsts + index))
 
     def positions(self, index: int) -> pa.Array:
         """A field as whole numbers, which R may have written as 1e+05."""
@@ -69,84 +68,89 @@ def _whole_numbers(text: pa.Array) -> Ints | None:
     )
 
 
-def _compared(operator: str, byte: bytes) -> Callable[..., int]:
-    """For kernels: a bit for each of the `_STEP` bytes at an address."""
-
-    def emit(e: Emitter, address: Value) -> Value:
-        found = e.read(ir.VectorType(I8, _STEP), address)
-        return e.bits_of(e.icmp_unsigned(operator, found, like(found, ord(byte))))
-
-    return emitted(emit)
-
-
-_letters, _returns, _newlines = _compared(">", b" "), _compared("==", b"\r"), _compared("==", b"\n")
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    with path.open("rb") as file:
+        try:
+            yield io.BufferedReader(pa.CompressedInputStream(file, "zstd")) if path.suffix == ".zst" else file
+        except OSError:
+            raise InputError(f"{path} is truncated or corrupt") from None
 
 
-@kernel("uint8[::1], int32[::1], int32[::1], int64[::1]")
-def _find_edges(text: Bytes, edges: Ints, ends: Ints, counts: Ints) -> None:
-    """Where each field starts and stops, how many edges come before each line's end, and both counts.
-
-    `text` has a spare byte at its start, and `_STEP` at its end.
-    """
-    edge = line = 0
-    for first in range(0, len(text) - 1 - _STEP, _STEP):
-        before, here = at(text, first), at(text, first + 1)
-        changes = _letters(here) ^ _letters(before)
-        breaks = _returns(here) | _newlines(here) & ~_returns(before)
-        while breaks:
-            ends[line] = edge + bit_count(changes & (breaks ^ breaks - 1))
-            breaks, line = breaks & breaks - 1, line + 1
-        while changes:
-            edges[edge] = first + lowest_bit(changes)
-            changes, edge = changes & changes - 1, edge + 1
-    counts[0], counts[1] = edge, line
-
-
-def _split(path: Path, text: bytes, lines_before: int) -> tuple[Records, int]:
-    """The records of `text`, which ends with a newline, and its count of lines."""
-    try:
-        text.decode()
-    except UnicodeDecodeError as error:
-        line = lines_before + len(text[: error.start + 1].splitlines())
-        raise InputError(f"{path}, line {line}: not UTF-8 text: save the file as UTF-8") from None
-    edges = np.empty(len(text) + 1, np.int32)
-    ends = np.empty(len(text) + 1, np.int32)
-    counts = np.empty(2, np.int64)
-    _find_edges(np.frombuffer(b"".join([b" ", text, b" " * _STEP]), np.uint8), edges, ends, counts)
-    edges, ends = edges[: counts[0]], ends[: counts[1]]
-    widths = np.diff(ends, prepend=0) // 2
-    rows = np.flatnonzero(widths)
-    firsts = ends[rows] - 2 * widths[rows]
-    buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
-    pieces = pa.Array.from_buffers(pa.string(), max(len(edges) - 1, 0), buffers)
-    return Records(path, lines_before + rows + 1, widths[rows], pieces, firsts), len(ends)
+def _lines(path: Path) -> Iterator[tuple[pa.Array, int]]:
+    """Batches of lines, each of which ends with a newline, and the number of lines before each batch."""
+    before = 0
+    with _opened(path) as stream:
+        while text := stream.read(_READ_BYTES):
+            text = (text + (rest := stream.readline(_MOST_LINE_BYTES))).removeprefix(codecs.BOM_UTF8)
+            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+            text += b"\n" * (not text.endswith(b"\n"))
+            edges = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
+            try:
+                if len(rest) == _MOST_LINE_BYTES:
+                    limit = f"longer than the limit of {_MOST_LINE_BYTES // 2**20} MiB"
+                    raise InputError(f"{path}, line {before + len(edges) - 1}: {limit}")
+                text.decode()
+            except UnicodeDecodeError as error:
+                line = before + np.searchsorted(edges, error.start, "right")
+                raise InputError(f"{path}, line {line}: not UTF-8 text: save the file as UTF-8") from None
+            buffers = [None, pa.py_buffer(edges.astype(np.int32)), pa.py_buffer(text)]
+            yield pa.Array.from_buffers(pa.string(), len(edges) - 1, buffers), before
+            before += len(edges) - 1
 
 
-def _refuse_quoted(first: Records) -> None:
-    fields = (first.column(index)[0].as_py() for index in range(min(first.widths[0], _STANDARD_FIELDS)))
-    if any(field.startswith('"') for field in fields):
-        raise first.error(0, "its fields are in quotes: write the file without them")
-
-
-def read_records(path: Path, stream: BinaryIO, least_fields: int, header: bool = True) -> Iterator[Records]:
+def read_records(path: Path, least_fields: int, header: bool = True) -> Iterator[Records]:
     """The lines that are not blank, below any `header` of # lines. All have as many fields as the first."""
-    lines_before, width = 0, None
-    while text := stream.read(_READ_BYTES):
-        rest = stream.readline(MAX_LINE_BYTES)
-        if len(rest) == MAX_LINE_BYTES:
-            line = lines_before + text.count(b"\n") + 1
-            raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
-        text = (text + rest).removeprefix(codecs.BOM_UTF8) + b"\n" * (not (rest or text).endswith(b"\n"))
-        records, lines = _split(path, text, lines_before)
-        lines_before += lines
+    width = None
+    for lines, before in _lines(path):
+        rows = np.flatnonzero(~to_numpy(pc.ascii_is_space(lines)))
         if header and width is None:
-            marked = to_numpy(pc.starts_with(records.column(0), "#"))
-            records = records.take(slice(np.append(marked, False).argmin(), None))
-        if not len(records):
+            marked = to_numpy(pc.starts_with(pc.ascii_ltrim_whitespace(lines), "#"))[rows]
+            rows = rows[np.append(marked, False).argmin() :]
+        if not len(rows):
             continue
+        split = pc.ascii_split_whitespace(lines if len(rows) == len(lines) else lines.take(to_arrow(rows)))
+        # Arrow gives an empty field for a line's newline, and another if the line is indented.
+        starts = to_numpy(split.offsets)
+        firsts = starts[:-1] + (to_numpy(pc.binary_length(split.values))[starts[:-1]] == 0)
+        records = Records(path, before + rows + 1, starts[1:] - 1 - firsts, split.values, firsts)
         if width is None:
-            _refuse_quoted(records.take(slice(1)))
+            standard = split.values[firsts[0] :][: min(records.widths[0], _STANDARD_FIELDS)]
+            if any(field.startswith('"') for field in standard.to_pylist()):
+                raise records.error(0, "its fields are in quotes: write the file without them")
             width = max(records.widths[0], least_fields)
         if (odd := np.flatnonzero(records.widths != width)).size:
             raise records.error(odd[0], f"{records.widths[odd[0]]} fields where {width} are expected")
         yield records
+
+
+def _header_lines(path: Path) -> Iterator[bytes]:
+    with _opened(path) as stream:
+        lines = iter(lambda: stream.readline(_MOST_LINE_BYTES).removeprefix(codecs.BOM_UTF8), b"")
+        yield from takewhile(
+            lambda line: line.upper().split()[:1] in ([], [b"CHROM"]) or line.lstrip()[:1] == b"#", lines
+        )
+
+
+def read_chr_set(pvar: Path) -> int | None:
+    return next(filter(None, map(stated_chr_set, _header_lines(pvar))), None)
+
+
+def _named_columns(pvar: Path) -> tuple[int, ...] | None:
+    for line in _header_lines(pvar):
+        names = line.decode(errors="replace").upper().split()
+        if names[:1] == ["CHROM"]:
+            raise InputError(f"{pvar}: the header must start with #CHROM")
+        if names[:1] == ["#CHROM"]:
+            if absent := [name for name in _PVAR_NAMES if name not in names]:
+                raise InputError(f"{pvar}: the header has no {absent[0]} column")
+            return 0, *map(names.index, _PVAR_NAMES)
+    return None
+
+
+def read_variants(path: Path) -> Iterator[list[pa.Array]]:
+    """A BIM or PVAR file in batches of chromosomes, positions, IDs, ALT lists as text, and REF alleles."""
+    named = _BIM_COLUMNS[6] if path.suffix == ".bim" else _named_columns(path)
+    for records in read_records(path, max(named) + 1 if named else min(_BIM_COLUMNS)):
+        chromosome, position, *rest = named or _BIM_COLUMNS[min(records.widths[0], 6)]
+        yield [records.column(chromosome), records.positions(position), *map(records.column, rest)]

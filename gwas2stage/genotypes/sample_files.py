@@ -1,17 +1,33 @@
-"""The sample files of PGEN and BGEN."""
+"""The sample files of BED, PGEN and BGEN."""
 
 import re
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.bed import read_fam
+from gwas2stage.genotypes.records import read_records
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, sex_codes
 from gwas2stage.text.lines import TextFile
 from gwas2stage.text.tables import NoHeaderError, Table, open_table
 
 _NAME = re.compile(r'[^\s",;]+')
+
+
+def read_fam(path: Path, least_fields: int = 6) -> SampleIds:
+    batches = list(read_records(path, least_fields, header=False))  # A family may be called #1.
+    if not batches:
+        raise InputError(f"{path}: no samples")
+
+    def column(index: int) -> pa.Array:
+        return pa.concat_arrays([records.column(index) for records in batches])
+
+    family, individual, sex = map(column, (0, 1, 4))
+    phenotype = column(5) if batches[0].widths[0] > 5 else None
+    if (family[0].as_py().upper().lstrip("#"), individual[0].as_py().upper()) == ("FID", "IID"):
+        raise batches[0].error(0, "a FAM file has no header: remove this line")
+    return SampleIds(str(path), family, individual, sex_codes(sex), phenotype)
 
 
 def _samples(table: Table, *positions: int | None) -> SampleIds:

@@ -61,6 +61,8 @@ def _check_chromosomes(wanted: Collection[str], present: Collection[str], genome
 
 @dataclass(frozen=True)
 class VariantSelection:
+    """A variant is selected if it passes all of these filters."""
+
     extract: pa.Array | None = None
     exclude: pa.Array | None = None
     chromosomes: Sequence[str] = ()  # As --chr gives them.

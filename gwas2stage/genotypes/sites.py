@@ -19,7 +19,7 @@ from gwas2stage.genome import PAR_BOUNDS, Genome
 from gwas2stage.genotypes import workers
 from gwas2stage.genotypes.coding import HALF_CALLED
 from gwas2stage.genotypes.selection import within
-from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
+from gwas2stage.genotypes.source import Source, variant_table
 from gwas2stage.options.genotypes import MAX_POSITION, Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
@@ -31,7 +31,10 @@ _OUTSIDE_PAR = Region("X", PAR_BOUNDS["hg38"][0] + 1, PAR_BOUNDS["hg19"][1] - 1)
 
 
 class Site(NamedTuple):
+    """A site is one record of a file. It has a variant for each alternative allele."""
+
     offset: int  # Where its record starts.
+    end: int  # Where the next one does.
     chromosome: str
     position: int
     id: str
@@ -170,7 +173,7 @@ class SiteSource(Source):
                 yield from self._sites_between(contig, start, end)
 
     def _table(self, sites: list[Site]) -> pa.Table:
-        offsets, chromosomes, positions, ids, references, alternatives = zip(*sites, strict=True)
+        offsets, _, chromosomes, positions, ids, references, alternatives = zip(*sites, strict=True)
         starts, counts = np.array(offsets, np.int64), np.array(list(map(len, alternatives)))
         with self._lock:
             self._new_offsets.append(starts)
@@ -182,10 +185,8 @@ class SiteSource(Source):
             texts(ids).take(to_arrow(rows)),
             texts(allele for alleles in alternatives for allele in alleles),
             texts(references).take(to_arrow(rows)),
-            to_arrow(self._locators(starts)[rows] + places),
-            to_arrow(np.zeros(len(rows), bool)),
         ]
-        return pa.Table.from_arrays(columns, schema=VARIANT_SCHEMA)
+        return variant_table(columns, self._locators(starts)[rows] + places)
 
     def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
         key = tuple(regions) if regions is not None and self._indexed else None
@@ -213,19 +214,15 @@ class SiteSource(Source):
 
     def _x_offsets(self) -> Ints:
         """Of the first sites of X outside the pseudo-autosomal regions or, failing those, of any on X."""
-        regions = _OUTSIDE_PAR, Region("X")
-        if self._indexed:
-            found = [
-                [site.offset for site in islice(self._sites([region]), _SITES_FOR_SEX)] for region in regions
-            ]
-            return np.array(found[0] or found[1], np.int64)
-        found = [[], []]
-        for table in self.variants():
-            for locators, region in zip(found, regions, strict=True):
-                locators += to_numpy(table["locator"])[within(table, [region], self.genome)][
-                    : _SITES_FOR_SEX - len(locators)
-                ].tolist()
-        return np.unique(self._locate(np.array(found[0] or found[1], np.int64))[0])
+        for region in _OUTSIDE_PAR, Region("X"):
+            if self._indexed:
+                found = [site.offset for site in islice(self._sites([region]), _SITES_FOR_SEX)]
+            else:
+                chosen = (to_numpy(t["locator"])[within(t, [region], self.genome)] for t in self.variants())
+                found = np.unique(self._locate(np.concatenate(list(chosen)))[0])[:_SITES_FOR_SEX].tolist()
+            if found:
+                break
+        return np.array(found, np.int64)
 
     def sex_by_ploidy(self) -> Ints:
         if self._ploidy_sex is None:

@@ -29,6 +29,13 @@ VARIANT_SCHEMA = pa.schema(
     }
 )
 
+
+def variant_table(columns: Sequence[pa.Array], locators: Ints, unreadable: Bools | None = None) -> pa.Table:
+    """Variant records, from the first five columns of `VARIANT_SCHEMA` and the other two."""
+    flags = np.zeros(len(locators), bool) if unreadable is None else unreadable
+    return pa.Table.from_arrays([*columns, to_arrow(locators), to_arrow(flags)], schema=VARIANT_SCHEMA)
+
+
 DOSAGE_OF_CODE = np.array([2, np.nan, 1, 0])
 _DOSAGES_OF_BYTE = DOSAGE_OF_CODE[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 _MISSING_CODES = np.uint8(0x55)
@@ -50,9 +57,7 @@ class DosageBlock:
     """Effect allele dosages from 0 to 2, NaN where missing. A haploid call is 0 or 2."""
 
     values: NDArray[np.floating[Any]]  # (variants, samples of the file)
-    haploid: Bytes | None = (
-        None  # `pack_flags` of the calls that the file gives one allele, if there are any.
-    )
+    haploid: Bytes | None = None  # `pack_flags` of the calls that the file gives one allele, if any.
 
     def __len__(self) -> int:
         return len(self.values)

@@ -35,6 +35,8 @@ def _anonymous_file() -> int:
 
 
 class Worker:
+    """A worker runs functions in a process of its own, where a crash on a damaged file does no harm."""
+
     def __init__(self) -> None:
         # A file for a library to open as /dev/fd/N, with the same N in both processes.
         self.scratch = os.fdopen(_anonymous_file(), "wb")

@@ -31,6 +31,8 @@ def _region(value: Any) -> Region:
 
 @dataclass(frozen=True, kw_only=True)
 class GenotypeOptions(Options):
+    """These options name the genotype files and their species."""
+
     title = "Genotypes"
     bfile: tuple[Path, ...] = many("PREFIX", "PLINK 1 fileset. Repeat it for one per chromosome.", path)
     pfile: tuple[Path, ...] = many("PREFIX", "PLINK 2 fileset. Repeatable.", path)
@@ -58,6 +60,8 @@ class GenotypeOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class VariantOptions(Options):
+    """These options choose variants by their records alone."""
+
     title = "Variant filters"
     extract: tuple[Path, ...] = many("FILE", "Use only the variant IDs listed.", path)
     exclude: tuple[Path, ...] = many("FILE", "Leave out the variant IDs listed.", path)
@@ -67,6 +71,8 @@ class VariantOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class QualityOptions(Options):
+    """These options choose variants by their genotypes."""
+
     title = "Variant filters in each trait's samples"
     maf: float = option("F", "Least minor allele frequency.", number(0, 0.5), 0)
     mac: float = option("N", "Least minor allele count.", number(0), 0)

@@ -1,6 +1,5 @@
 """BED, BIM and FAM files as people have them."""
 
-import io
 import subprocess
 from pathlib import Path
 
@@ -133,7 +132,7 @@ def test_stray_bits_past_the_last_sample_change_nothing(study, noise):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_records_are_split_as_python_splits_them(seed, monkeypatch):
+def test_records_are_split_as_python_splits_them(seed, monkeypatch, tmp_path):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(records, "_READ_BYTES", int(rng.choice([7, 64, 1000])))
     ending = ["\n", "\r\n", "\r"][seed % 3]
@@ -142,9 +141,10 @@ def test_records_are_split_as_python_splits_them(seed, monkeypatch):
     text = "".join(word + gap for word, gap in zip(words, gaps, strict=True))[
         : None if seed % 2 else -len(gaps[-1])
     ]
+    (tmp_path / "file").write_bytes(text.encode())
     found = [
         (line, [batch.column(index)[row].as_py() for index in range(3)])
-        for batch in records.read_records(Path("file"), io.BytesIO(text.encode()), 3)
+        for batch in records.read_records(tmp_path / "file", 3)
         for row, line in enumerate(batch.lines)
     ]
     assert found == [(number, line.split()) for number, line in enumerate(text.splitlines(), 1) if line]
@@ -152,9 +152,10 @@ def test_records_are_split_as_python_splits_them(seed, monkeypatch):
 
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
 @pytest.mark.parametrize("word", [b"\xe9", b"caf\xe9"])
-def test_a_byte_that_is_not_utf8_is_placed_under_any_line_ending(ending, word):
+def test_a_byte_that_is_not_utf8_is_placed_under_any_line_ending(ending, word, tmp_path):
+    (tmp_path / "file").write_bytes(ending.join([b"a", b"", b"b", word]))
     with pytest.raises(InputError, match="line 4: not UTF-8"):
-        list(records.read_records(Path("file"), io.BytesIO(ending.join([b"a", b"", b"b", word])), 1))
+        list(records.read_records(tmp_path / "file", 1))
 
 
 def test_an_absent_file_is_named(study):

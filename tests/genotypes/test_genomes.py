@@ -76,7 +76,7 @@ def test_cattle_chromosomes_are_autosomes_in_every_command(study, tmp_path):
     words = [*cattle(study).inputs, *ONE]
     found, _ = run(study, *words, "--chr-set", 29)
     naive.assert_accurate(found, truth(study))
-    assert Genome.of_record(read_record(tmp_path / "out")) == Genome(29)
+    assert Genome(**read_record(tmp_path / "out")["genome"]) == Genome(29)
 
     succeed("fit", *words, "--chr-set", 29, "--out", tmp_path / "null.zip")
     saved = ["--bfile", study.prefix, "--null", tmp_path / "null.zip"]

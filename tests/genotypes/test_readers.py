@@ -134,7 +134,7 @@ def test_a_bad_vcf_record_is_named(tmp_path, capfd, record, cause):
 
 
 @pytest.mark.parametrize("keys", ["GT", "GT:DP", "GT:DS", "GT:DP:DS:GP"])
-def test_usual_vcf_records_need_no_library(tmp_path, monkeypatch, keys):
+def test_simple_vcf_records_need_no_library(tmp_path, monkeypatch, keys):
     rng = np.random.default_rng(len(keys))
     values = {
         "GT": ["0/0", "0|1", "1/0", "1|1", "./.", ".|."],
@@ -148,7 +148,7 @@ def test_usual_vcf_records_need_no_library(tmp_path, monkeypatch, keys):
         return ":".join(fields[: rng.choice([1, 2, 4, 4])])
 
     records = [[1, position, "v", "A", "G", keys, *(cell() for _ in range(37))] for position in range(1, 21)]
-    path = write_vcf(tmp_path / "usual.vcf", map(str, range(37)), records)
+    path = write_vcf(tmp_path / "simple.vcf", map(str, range(37)), records)
 
     def dosage(cell):
         fields = dict(zip(keys.split(":"), cell.split(":"), strict=False))
@@ -198,7 +198,7 @@ def test_an_odd_vcf_cell_is_read_as_the_library_reads_it(tmp_path, monkeypatch, 
 
     monkeypatch.setattr(workers, "stop_idle", lambda: None)  # One worker serves all the files.
     quick = list(outcomes())
-    monkeypatch.setattr(vcf, "fill_usual", lambda *_: False)
+    monkeypatch.setattr(vcf, "fill_simple", lambda *_: False)
     assert quick == list(outcomes())
     monkeypatch.undo()
     workers.stop_idle()
@@ -263,7 +263,9 @@ def test_bgen_dosages_keep_their_digits(tmp_path, bits, compression):
 
 @pytest.mark.parametrize("ref", ["first", "last"])
 @pytest.mark.parametrize(("bits", "compression"), [(8, "zlib"), (8, "zstd"), (16, "zlib"), (16, "zstd")])
-def test_usual_bgen_records_skip_the_library_and_agree_with_it(tmp_path, monkeypatch, bits, compression, ref):
+def test_simple_bgen_records_skip_the_library_and_agree_with_it(
+    tmp_path, monkeypatch, bits, compression, ref
+):
     rng = np.random.default_rng(bits)
     probabilities = rng.dirichlet([0.2, 0.2, 0.2], (5, 101))
     probabilities[rng.random((5, 101)) < 0.05] = NA
@@ -450,11 +452,13 @@ def test_a_corrupt_block_inside_a_region_is_an_error(wide, tmp_path):
 
 
 def test_a_worker_that_dies_is_one_line_and_none_outlives_its_source(wide):
-    with opened(**wide[0]["bgi"]) as source:
+    with opened(**wide[0]["bcf"]) as source:
+        locators = listing(source).locator.to_numpy()[:5]
+        source.read(locators)
         workers._idle[-1]._process.send_signal(signal.SIGKILL)
-        with pytest.raises(InputError, match=r"wide.bgen .* stopped by signal 9$"):
-            listing(source, [Region("1")])
-        assert len(listing(source, [Region("1")])) == 500
+        with pytest.raises(InputError, match=r"wide-csi.bcf .* stopped by signal 9$"):
+            source.read(locators)
+        assert len(source.read(locators)) == 5
         process = workers._idle[-1]._process
     assert process.poll() is not None
 
@@ -464,12 +468,13 @@ def test_workers_need_no_main_guard_and_leave_with_a_killed_parent(wide, tmp_pat
     script = tmp_path / "script.py"
     script.write_text(
         "import os, pathlib, sys\n"
-        "from gwas2stage.genotypes import bgen, workers\n"
-        "source = bgen.BgenSource(pathlib.Path(sys.argv[1]), None, 'first', 2)\n"
+        "from gwas2stage.genotypes import workers\n"
+        "from gwas2stage.genotypes.vcf.source import VcfSource\n"
+        "source = VcfSource(pathlib.Path(sys.argv[1]), 2)\n"
         "print(workers._idle[0]._process.pid, flush=True)\n"
         f"os.kill(os.getpid(), {signal.SIGKILL:d})\n"
     )
-    done = subprocess.run([sys.executable, script, wide[0]["bgi"]["bgen"]], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, wide[0]["bcf"]["vcf"]], capture_output=True, text=True)
     assert done.stderr == ""
     for _ in range(600):
         if not os.path.exists(f"/proc/{int(done.stdout)}/fd/0"):

@@ -18,6 +18,8 @@ def check_filters(filters: QualityOptions, source: Source) -> None:
 
 
 class Catalogue:
+    """The catalogue lists the selected variants once to count them, and then gives them in chunks."""
+
     def __init__(self, source: Source, selection: VariantSelection) -> None:
         self._source, self._selection = source, selection
         self.count = self.bytes = 0

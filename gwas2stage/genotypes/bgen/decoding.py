@@ -1,28 +1,17 @@
 """The calls to the `bgen` library. They run in worker processes."""
 
 import logging
-import os
 import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from mmap import mmap
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gwas2stage.genotypes.coding import Singles, count_steps, genotype_copies, haploid_flags
 
 STEPS = 2**16 - 1  # Probabilities of 1, 2, 4, 8 or 16 bits are whole numbers of these.
-
-Record = tuple[int, str, int, str, list[str]]  # Offset, chromosome, position, ID and alleles.
-
-
-class Header(NamedTuple):
-    first_offset: int
-    variants: int
-    samples: int
-    sample_ids: list[str] | None
-    compression: str | None  # Of version 1.2 and later.
 
 
 class _Refusal(logging.Handler):
@@ -38,8 +27,6 @@ def _open(path: str) -> tuple[Any, Callable[[int], Any]]:
     # The library only logs probabilities that sum to more than 1.
     logging.basicConfig(level=logging.WARNING, handlers=[_Refusal()])
     reader = BgenReader(path, delay_parsing=True)
-    if not reader.header.nvariants:
-        raise ValueError("it holds no variants")
     # The reader's own random access first loads every variant. A variant's pickle holds just its offset.
     with warnings.catch_warnings(action="ignore"):
         variant, (stream, _, *rest) = next(reader).__reduce__()
@@ -51,38 +38,6 @@ def _open(path: str) -> tuple[Any, Callable[[int], Any]]:
             raise ValueError("it is truncated or corrupt") from None
 
     return reader, variant_at
-
-
-def header(_: mmap, path: str) -> Header:
-    reader = _open(path)[0]
-    found = reader.header
-    ids = reader.samples if found.has_sample_ids else None
-    return Header(
-        found.offset + 4,
-        found.nvariants,
-        found.nsamples,
-        ids,
-        found.compression if found.layout == 2 else None,
-    )
-
-
-def _record(variant: Any) -> Record:
-    name = variant.rsid if variant.rsid not in ("", ".") else variant.varid or "."
-    return variant.fileoffset, variant.chrom, variant.pos, name, variant.alleles
-
-
-def records_from(_: mmap, path: str, offset: int, most: int) -> tuple[list[Record], int]:
-    """Consecutive variants, and the offset after them."""
-    variant_at, found, size = _open(path)[1], list[Record](), os.path.getsize(path)
-    while offset < size and len(found) < most:
-        variant = variant_at(offset)
-        found.append(_record(variant))
-        offset = variant.next_variant_offset
-    return found, offset
-
-
-def records_at(_: mmap, path: str, offsets: list[int]) -> list[Record]:
-    return list(map(_record, map(_open(path)[1], offsets)))
 
 
 def _copies(variant: Any, allele: int, alleles: int) -> Singles:

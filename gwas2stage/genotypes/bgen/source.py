@@ -1,17 +1,16 @@
-"""BGEN files. The `bgen` library holds the GIL, so it runs in worker processes."""
+"""BGEN files, and the SQLite index that bgenix writes."""
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes import workers
-from gwas2stage.genotypes.bgen import decoding as bgen_decoding
-from gwas2stage.genotypes.bgen import index as bgen_index
+from gwas2stage.genotypes.bgen import decoding
+from gwas2stage.genotypes.bgen.records import BgenFile, fill_simple
 from gwas2stage.genotypes.coding import read_steps
 from gwas2stage.genotypes.sample_files import read_oxford_sample
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
@@ -20,41 +19,61 @@ from gwas2stage.genotypes.workers import require
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, unsexed
 
-_MAGIC = b"bgen", bytes(4)
-_SITES_IN_CALL = 2**13
 _CALLS_AT_ONCE = 160_000  # Their intermediates stay in the cache.
+_LANDMARKS = 1024  # On each chromosome.
+
+
+@contextmanager
+def _database(index: Path) -> Iterator[sqlite3.Connection]:
+    try:  # Immutable: no lock is taken, and no journal is written beside it.
+        with closing(sqlite3.connect(f"{index.absolute().as_uri()}?mode=ro&immutable=1", uri=True)) as opened:
+            yield opened
+    except (sqlite3.Error, TypeError, ValueError, OverflowError):
+        raise StaleIndexError from None
+
+
+def _contig(database: sqlite3.Connection, name: str) -> Contig:
+    """The index's key starts with chromosome and position, so these look-ups are quick."""
+    ends = "SELECT {}(position) FROM Variant WHERE chromosome = ?"
+    low, high = (database.execute(ends.format(end), [name]).fetchone()[0] for end in ("min", "max"))
+    query = (
+        "SELECT position, file_start_position FROM Variant WHERE chromosome = ? AND position >= ?"
+        " ORDER BY position LIMIT 1"
+    )
+    probes = np.unique(np.linspace(low, high, _LANDMARKS).astype(int)).tolist()
+    landmarks = sorted({database.execute(query, [name, position]).fetchone() for position in probes})
+    positions, offsets = np.array(landmarks, np.int64).T
+    return Contig(name, offsets, positions)
 
 
 class BgenSource(SiteSource):
+    """A BGEN file always has probabilities, which are read as dosages."""
+
     has_dosages = True
     has_packed = False
 
-    def __init__(self, path: Path, sample: Path | None, ref: str, threads: int) -> None:
+    def __init__(self, path: Path, sample: Path | None, ref: str) -> None:
         require("bgen", "bgen", "deflate")
-        with path.open("rb") as file:
-            if file.read(20)[16:] not in _MAGIC:
-                raise InputError(f"{path} is not a BGEN file")
         index = path.with_name(f"{path.name}.bgi")
         super().__init__(path, index if index.is_file() else None)
         self.files += [sample] if sample else []
-        self._name = str(path.absolute())
-        self._size = path.stat().st_size
-        self._reference_first = ref == "first"
-        with ExitStack() as unless_opened:
-            unless_opened.callback(self.close)
-            workers.warm_up(1)  # Others start if unusual records need them.
-            listed = read_oxford_sample(sample) if sample else None
-            with self._worker() as worker:
-                self._header = worker.call(bgen_decoding.header, self._name)
-            self.samples = self._reconcile(listed)
-            unless_opened.pop_all()
+        self._name, self._reference_first = str(path.absolute()), ref == "first"
+        with self._opened() as file:
+            if not file.variants:
+                raise InputError(f"{path}: no variants")
+            self.samples = self._reconcile(read_oxford_sample(sample) if sample else None, file)
         other = "last" if self._reference_first else "first"
         log.info(
             f"{path}: the {ref} allele is the reference (--bgen-ref {ref}), and the {other} has the effect"
         )
 
-    def _reconcile(self, listed: SampleIds | None) -> SampleIds:
-        embedded, count = self._header.sample_ids, self._header.samples
+    @contextmanager
+    def _opened(self) -> Iterator[BgenFile]:
+        with self._path.open("rb") as stream:
+            yield BgenFile(self._path, stream)
+
+    def _reconcile(self, listed: SampleIds | None, file: BgenFile) -> SampleIds:
+        embedded, count = file.sample_ids(), file.samples
         if listed is None:
             if embedded is None:
                 raise InputError(f"{self._path} holds no sample IDs: give its sample file with --sample")
@@ -69,68 +88,61 @@ class BgenSource(SiteSource):
             raise InputError(f"{listed.source} lists the samples of {self._path} in another order")
         return listed
 
-    def _site(self, record: bgen_decoding.Record) -> Site:
-        offset, chromosome, position, name, alleles = record
+    def _site(self, file: BgenFile, offset: int) -> Site:
+        chromosome, position, name, alleles, _, end = file.record(offset)
         reference = alleles.pop(0 if self._reference_first else -1) if alleles else "."
-        return Site(offset, chromosome or "0", position, name, reference, alleles or ["."])
+        return Site(offset, end, chromosome or "0", position, name, reference, alleles or ["."])
 
     def _all_sites(self) -> Iterator[Site]:
-        offset, count = self._header.first_offset, 0
-        while count < self._header.variants and offset < self._size:
-            most = min(_SITES_IN_CALL, self._header.variants - count)
-            with self._worker() as worker:
-                records, offset = worker.call(bgen_decoding.records_from, self._name, offset, most)
-            count += len(records)
-            yield from map(self._site, records)
-        if (count, offset) != (self._header.variants, self._size):
-            raise InputError(
-                f"{self._path} is truncated or corrupt: its header lists {self._header.variants:,} variants"
-            )
+        with self._opened() as file:
+            offset = file.first
+            for _ in range(file.variants):
+                yield (site := self._site(file, offset))
+                offset = site.end
+            if offset != file.size:
+                raise InputError(f"{file.damaged()}: its header lists {file.variants:,} variants")
 
     def _read_index(self, index: Path) -> tuple[list[Contig], int]:
-        contigs = bgen_index.read_contigs(index, self._path)
-        with self._worker() as worker:
-            firsts = worker.call(bgen_decoding.records_at, self._name, [int(c.offsets[0]) for c in contigs])
-        if not all(map(self._is_on, firsts, contigs)):  # An index may name what the file leaves blank.
-            raise StaleIndexError
-        return contigs, self._size
+        with _database(index) as database, self._opened() as file, self._path.open("rb") as stream:
+            size, start = database.execute("SELECT file_size, first_1000_bytes FROM Metadata").fetchone()
+            if size != file.size or start != stream.read(len(start)):
+                raise StaleIndexError
+            contigs, query = [], "SELECT min(chromosome) FROM Variant"
+            name = database.execute(query).fetchone()[0]
+            while name is not None:
+                contigs.append(_contig(database, name))
+                if not self._is_on(self._site(file, int(contigs[-1].offsets[0])), contigs[-1]):
+                    raise StaleIndexError  # An index may name what the file leaves blank.
+                name = database.execute(f"{query} WHERE chromosome > ?", [name]).fetchone()[0]
+        return sorted(contigs, key=lambda contig: contig.offsets[0]), size
 
-    def _is_on(self, record: bgen_decoding.Record, contig: Contig) -> bool:
-        return self.genome.canonical(record[1]) == self.genome.canonical(contig.name)
+    def _is_on(self, site: Site, contig: Contig) -> bool:
+        return self.genome.canonical(site.chromosome) == self.genome.canonical(contig.name)
 
     def _sites_between(self, contig: Contig, start: int, end: int) -> Iterator[Site]:
         assert self._index
-        mismatch = InputError(f"{self._index} does not match {self._path.name}: make it again with bgenix")
-        try:
-            offsets = bgen_index.offsets_between(self._index, contig.name, start, end)
-        except (sqlite3.Error, ValueError, TypeError):
-            raise mismatch from None
-        for first in range(0, len(offsets), _SITES_IN_CALL):
-            with self._worker() as worker:
-                chosen = offsets[first : first + _SITES_IN_CALL].tolist()
-                records = worker.call(bgen_decoding.records_at, self._name, chosen)
-            if not all(self._is_on(record, contig) and start <= record[2] <= end for record in records):
-                raise mismatch
-            yield from map(self._site, records)
+        query = "SELECT file_start_position FROM Variant WHERE chromosome = ? AND position BETWEEN ? AND ?"
+        with _database(self._index) as database, self._opened() as file:
+            for (offset,) in sorted(database.execute(query, [contig.name, start, end])):
+                if not (
+                    self._is_on(site := self._site(file, offset), contig) and start <= site.position <= end
+                ):
+                    raise InputError(f"{self._index} does not match {self._path.name}: make it again")
+                yield site
 
     def _ploidies(self, offsets: Ints) -> Ints:
         with self._worker() as worker:
-            return worker.call(bgen_decoding.ploidies, self._name, offsets.tolist())
+            return worker.call(decoding.ploidies, self._name, offsets.tolist())
 
     def read(self, locators: Ints) -> DosageBlock:
-        from gwas2stage.genotypes.bgen.biallelic import fill_usual  # It needs the extra.
-
         offsets, places = (numbers.tolist() for numbers in self._locate(locators))
         values, first = np.empty((len(locators), len(self.samples))), self._reference_first
-        step, compression = max(1, _CALLS_AT_ONCE // len(self.samples)), self._header.compression
-        haploid = []
-        with self._path.open("rb") as file:
+        step, haploid = max(1, _CALLS_AT_ONCE // len(self.samples)), []
+        with self._opened() as file:
             for rows in (slice(start, start + step) for start in range(0, len(values), step)):
-                if not (compression and fill_usual(file, offsets[rows], compression, first, values[rows])):
+                if not fill_simple(file, offsets[rows], first, values[rows]):
                     with self._worker() as worker:
-                        flags = worker.call(
-                            bgen_decoding.dosages, self._name, offsets[rows], places[rows], first
-                        )
+                        flags = worker.call(decoding.dosages, self._name, offsets[rows], places[rows], first)
                         haploid.append((rows, flags))
-                        read_steps(worker.shared, bgen_decoding.STEPS, values[rows])
+                        read_steps(worker.shared, decoding.STEPS, values[rows])
         return DosageBlock(values, gather_flags(haploid, len(values)))

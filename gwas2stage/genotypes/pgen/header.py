@@ -23,6 +23,8 @@ _GROUP = 2**16  # Records that the header describes together.
 
 @dataclass(frozen=True)
 class PgenHeader:
+    """The header gives each record's type and place in the file."""
+
     samples: int
     types: Bytes
     offsets: Ints  # Of each record, and of the end of the last.

@@ -17,9 +17,9 @@ from gwas2stage.arrays import Bools, Bytes, Ints, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.coding import pack_counts, recode_counts
 from gwas2stage.genotypes.pgen import header as pgen_header
-from gwas2stage.genotypes.pgen.pvar import read_chr_set, read_pvar
+from gwas2stage.genotypes.records import read_chr_set, read_variants
 from gwas2stage.genotypes.sample_files import read_psam
-from gwas2stage.genotypes.source import VARIANT_SCHEMA, Block, DosageBlock, PackedBlock, Source
+from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source, variant_table
 from gwas2stage.genotypes.workers import require
 from gwas2stage.options.genotypes import Region
 
@@ -46,6 +46,8 @@ def _runs(breaks: Bools) -> Iterator[slice]:
 
 
 class PgenSource(Source):
+    """A PGEN file has hard calls or dosages for each line of its PVAR file."""
+
     def __init__(self, prefix: Path) -> None:
         require("pgen", "pgenlib")
         self.files = self._pgen, self._pvar, psam = _fileset(prefix)
@@ -73,7 +75,7 @@ class PgenSource(Source):
     def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
         types, seen = self._header.types, 0
         alleles = np.empty(len(types), np.uint8)
-        for chromosomes, positions, ids, alternatives, references in read_pvar(self._pvar):
+        for chromosomes, positions, ids, alternatives, references in read_variants(self._pvar):
             first, seen = seen, seen + len(ids)
             if seen > len(types):
                 continue
@@ -92,9 +94,7 @@ class PgenSource(Source):
             locators = (first + rows << _ALLELE_BITS) + 1 + np.arange(len(rows)) - starts[rows]
             unreadable = self._unreadable(first + rows, counts[rows] + 1)
             columns = [chromosomes, positions, ids, lists.values, references]
-            yield pa.Table.from_arrays(
-                [*columns, to_arrow(locators), to_arrow(unreadable)], schema=VARIANT_SCHEMA
-            )
+            yield variant_table(columns, locators, unreadable)
         if seen != len(types):
             raise InputError(f"{self._pvar} lists {seen:,} variants, but {self._pgen} has {len(types):,}")
         self._alleles = alleles

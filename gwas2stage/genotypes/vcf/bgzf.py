@@ -1,4 +1,8 @@
-"""Random access to the bytes of a plain or BGZF-compressed file."""
+"""Random access to a plain or BGZF-compressed file, and landmarks from its TBI or CSI index.
+
+cyvcf2's region queries end without an error at a corrupt member, so the index serves only to find where to
+start reading.
+"""
 
 import gzip
 import os
@@ -6,23 +10,29 @@ import shutil
 import struct
 import tempfile
 import zlib
+from collections.abc import Mapping
 from concurrent.futures import Executor
+from io import BytesIO
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from gwas2stage.arrays import Ints
 from gwas2stage.errors import InputError
+from gwas2stage.genotypes.sites import Contig, StaleIndexError
 
-_BLOCK_BYTES = 2**16  # The most that a block holds, compressed or not.
+_MEMBER_BYTES = 2**16  # The most that a member holds, compressed or not.
 _GREATEST_RATIO = 1032  # Of DEFLATE.
 _HEADER = struct.Struct("<4s8x4sH")
 _MARKS = b"\x1f\x8b\x08\x04", b"BC\x02\x00"
-_END_BLOCK = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_BLOCKS_IN_TASK = 16
+_END_MEMBER = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+_MEMBERS_IN_TASK = 16
+_TABIX_FIELDS = 28  # Bytes before the names.
 
 
-class BlockFile:
-    """An offset is BGZF's: a block's address times 2**16, plus a place in its contents."""
+class BgzfFile:
+    """A file of gzip members, or a plain one. An offset is a member's address times 2**16, plus a place."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,7 +49,7 @@ class BlockFile:
             self.size = os.fstat(self._file.fileno()).st_size
             if (
                 self.is_bgzf
-                and self._bytes(max(self.size - len(_END_BLOCK), 0), len(_END_BLOCK)) != _END_BLOCK
+                and self._bytes(max(self.size - len(_END_MEMBER), 0), len(_END_MEMBER)) != _END_MEMBER
             ):
                 raise self.truncated()
         except BaseException:
@@ -69,8 +79,8 @@ class BlockFile:
         """Numbers that rise by at least one with each byte, in fewer bits than offsets take."""
         return (offsets >> 16) * (_GREATEST_RATIO if self.is_bgzf else 1) + (offsets & 0xFFFF)
 
-    def raw_block(self, address: int) -> bytes:
-        size = min(_BLOCK_BYTES, self.size - address)
+    def raw_member(self, address: int) -> bytes:
+        size = min(_MEMBER_BYTES, self.size - address)
         if self.is_bgzf:
             *marks, size = _HEADER.unpack(self._bytes(address, _HEADER.size).ljust(_HEADER.size))
             if tuple(marks) != _MARKS:
@@ -85,15 +95,15 @@ class BlockFile:
         import deflate  # Part of an extra.
 
         try:
-            return deflate.gzip_decompress(raw, _BLOCK_BYTES) if self.is_bgzf else raw
+            return deflate.gzip_decompress(raw, _MEMBER_BYTES) if self.is_bgzf else raw
         except (deflate.DeflateError, ValueError):
             raise self.truncated() from None
 
     def ends_at(self, offset: int) -> bool:
-        address, place = divmod(offset, _BLOCK_BYTES)
+        address, place = divmod(offset, _MEMBER_BYTES)
         if address >= self.size:
             return (address, place) == (self.size, 0)
-        return place == len(self.contents(self.raw_block(address))) and Cursor(self, offset).at_end()
+        return place == len(self.contents(self.raw_member(address))) and Cursor(self, offset).at_end()
 
     def close(self) -> None:
         self._file.close()
@@ -102,7 +112,7 @@ class BlockFile:
 class Cursor:
     """One thread's place in a file. With a pool, it decompresses that many tasks ahead."""
 
-    def __init__(self, file: BlockFile, offset: int, pool: Executor | None = None, tasks: int = 1) -> None:
+    def __init__(self, file: BgzfFile, offset: int, pool: Executor | None = None, tasks: int = 1) -> None:
         self._file, self._pool, self._tasks = file, pool, tasks
         self._ahead: dict[int, tuple[int, bytes | bytearray]] = {}
         self._address = self._next_address = self._place = -1
@@ -111,8 +121,8 @@ class Cursor:
 
     def _fetch(self, address: int) -> None:
         raws: dict[int, bytes] = {}
-        while address < self._file.size and len(raws) < (self._tasks * _BLOCKS_IN_TASK if self._pool else 1):
-            raws[address] = raw = self._file.raw_block(address)
+        while address < self._file.size and len(raws) < (self._tasks * _MEMBERS_IN_TASK if self._pool else 1):
+            raws[address] = raw = self._file.raw_member(address)
             address += len(raw)
 
         def expand(addresses: list[int]) -> None:
@@ -122,7 +132,7 @@ class Cursor:
         list((self._pool.map if self._pool else map)(expand, shares))
 
     def seek(self, offset: int) -> None:
-        address, self._place = divmod(offset, _BLOCK_BYTES)
+        address, self._place = divmod(offset, _MEMBER_BYTES)
         if address != self._address:
             if address not in self._ahead:
                 self._fetch(address)
@@ -133,12 +143,12 @@ class Cursor:
         while self._place >= len(self._contents):
             if self._next_address >= self._file.size:
                 return True
-            self.seek(self._next_address * _BLOCK_BYTES)
+            self.seek(self._next_address * _MEMBER_BYTES)
         return False
 
     def tell(self) -> int:
         self.at_end()
-        return self._address * _BLOCK_BYTES + self._place
+        return self._address * _MEMBER_BYTES + self._place
 
     def _piece(self, stop: int) -> memoryview:
         piece = memoryview(self._contents)[self._place : stop]
@@ -159,6 +169,55 @@ class Cursor:
         pieces, stop = [], 0
         while not stop and most > 0 and not self.at_end():
             stop = self._contents.find(b"\n", self._place) + 1
-            pieces.append(self._piece(stop or _BLOCK_BYTES))
+            pieces.append(self._piece(stop or _MEMBER_BYTES))
             most -= len(pieces[-1])
         return b"".join(pieces)
+
+
+def _numbers(stream: BytesIO, layout: str) -> tuple[int, ...]:
+    return struct.unpack(layout, stream.read(struct.calcsize(layout)))
+
+
+def _chunks(stream: BytesIO, is_tbi: bool, shift: int, depth: int) -> list[tuple[int, int, int]]:
+    """One chromosome's runs of records, as their two offsets and the last position of their bin."""
+    found = []
+    for _ in range(*_numbers(stream, "<I")):
+        number, count = _numbers(stream, "<II" if is_tbi else "<I8xI")
+        runs = struct.iter_unpack("<qq", stream.read(16 * count))
+        level = ((7 * number + 1).bit_length() - 1) // 3
+        if level <= depth:  # A bin past the last level holds statistics.
+            bound = (number - (8**level - 1) // 7 + 1) << shift + 3 * (depth - level)
+            found += [(start, end, bound) for start, end in runs]
+    if is_tbi:
+        stream.read(8 * _numbers(stream, "<I")[0])
+    return sorted(found)
+
+
+def _parse_index(stream: BytesIO, names: Mapping[int, str]) -> tuple[list[Contig], int]:
+    magic = stream.read(4)
+    if is_tbi := magic == b"TBI\x01":
+        shift, depth, (count, length) = 14, 5, _numbers(stream, "<I24xI")
+        listed = stream.read(length)
+    elif magic == b"CSI\x01":
+        shift, depth, length = _numbers(stream, "<BxxxBxxxI")
+        listed, (count,) = stream.read(length)[_TABIX_FIELDS:], _numbers(stream, "<I")
+    else:
+        raise StaleIndexError
+    names = dict(enumerate(listed.decode().split("\0"))) if listed else names
+    contigs, end = [], 0
+    for number in range(count):
+        if chunks := _chunks(stream, is_tbi, shift, depth):
+            starts, ends, bounds = np.array(chunks, np.int64).T
+            # The records are sorted, so a later bound holds for an earlier record too.
+            contigs.append(Contig(names[number], starts, np.minimum.accumulate(bounds[::-1])[::-1]))
+            end = max(end, int(ends.max()))
+    return sorted(contigs, key=lambda contig: contig.offsets[0]), end
+
+
+def read_index(path: Path, names: Mapping[int, str]) -> tuple[list[Contig], int]:
+    """The contigs and the offset past the last record. A BCF's index takes its `names` from the header."""
+    try:
+        with gzip.open(path) as file:
+            return _parse_index(BytesIO(file.read()), names)
+    except (OSError, EOFError, zlib.error, struct.error, ValueError, KeyError, OverflowError):
+        raise StaleIndexError from None

@@ -1,4 +1,4 @@
-"""A short cut for the usual records of a text VCF: one ALT allele, diploid calls, and DS as a plain decimal.
+"""A short cut for the simple records of a text VCF: one ALT allele, diploid calls, and DS as a plain decimal.
 
 It needs no worker process, and is several times faster than htslib. Any other record, or a damaged one, is
 left to that library.
@@ -12,7 +12,7 @@ from gwas2stage.genotypes.vcf.decoding import DOSAGE_FIELDS, STEPS
 
 _TAB, _NEWLINE, _RETURN, _COLON, _DOT, _ZERO, _SLASH, _BAR = b"\t\n\r:.0/|"
 _ALT, _FORMAT = 4, 8
-_ABSENT, _UNUSUAL = -1, -2
+_ABSENT, _OTHER = -1, -2
 
 
 @inline
@@ -31,10 +31,10 @@ def _call(text: Bytes, place: int) -> int:
     """In STEPS."""
     first, mark, second = _byte(text, place), _byte(text, place + 1), _byte(text, place + 2)
     if not (((mark == _SLASH) | (mark == _BAR)) & _ends_field(_byte(text, place + 3))):
-        return _UNUSUAL
+        return _OTHER
     if (first | 1 == _ZERO + 1) & (second | 1 == _ZERO + 1):
         return (first + second - 2 * _ZERO) * STEPS
-    return _ABSENT if first == second == _DOT else _UNUSUAL
+    return _ABSENT if first == second == _DOT else _OTHER
 
 
 @inline
@@ -49,8 +49,8 @@ def _dosage(text: Bytes, place: int) -> tuple[int, int]:
             steps += (_byte(text, place) - _ZERO) * worth
             place += 1
     if not _ends_field(_byte(text, place)):
-        return _UNUSUAL, place
-    return _ABSENT if first == _DOT else steps if first >= _ZERO and steps <= 2 * STEPS else _UNUSUAL, place
+        return _OTHER, place
+    return _ABSENT if first == _DOT else steps if first >= _ZERO and steps <= 2 * STEPS else _OTHER, place
 
 
 @kernel()
@@ -59,21 +59,21 @@ def _parse(text: Bytes, fields: int, dosage_field: int, absent: float, out: np.n
     place = done[0] = 0
     for sample in range(len(out)):
         steps, place, field = _call(text, place), place + 3, 0
-        while steps != _UNUSUAL and _byte(text, place) == _COLON:
+        while steps != _OTHER and _byte(text, place) == _COLON:
             place, field = place + 1, field + 1
             if field == dosage_field:
                 stated, place = _dosage(text, place)
                 steps = steps if stated == _ABSENT else stated
             while not _ends_field(_byte(text, place)):
                 place += 1
-        if steps == _UNUSUAL or field >= fields or (_byte(text, place) == _TAB) != (sample + 1 < len(out)):
+        if steps == _OTHER or field >= fields or (_byte(text, place) == _TAB) != (sample + 1 < len(out)):
             return
         out[sample], place = absent if steps == _ABSENT else steps / STEPS, place + 1
     done[0] = 1
 
 
-def fill_usual(record: bytes, out: np.ndarray) -> bool:
-    """Write a usual record's dosages into floats with NaN for missing, or its calls into int8 with -1."""
+def fill_simple(record: bytes, out: np.ndarray) -> bool:
+    """Write a simple record's dosages into floats with NaN for missing, or its calls into int8 with -1."""
     *site, columns = record.split(b"\t", _FORMAT + 1)
     keys, with_dosages = site[_FORMAT].split(b":") if len(site) > _FORMAT else [b""], out.dtype != np.int8
     if keys[0] != b"GT" or len(set(keys)) < len(keys) or site[_ALT] == b"." or b"," in site[_ALT]:

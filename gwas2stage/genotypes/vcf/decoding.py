@@ -27,6 +27,8 @@ Flags = NDArray[np.bool_]
 
 
 class Wanted(NamedTuple):
+    """This is what a worker must know of one record."""
+
     label: str
     copies: str  # The name of a `Copies`. A worker that imported it would start more slowly.
     alternatives: int
@@ -34,6 +36,8 @@ class Wanted(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """A worker decodes these records in one call."""
+
     descriptor: int  # Of a VCF or BCF file that holds just these records.
     records: list[Wanted]
     male: Flags  # For each sample.

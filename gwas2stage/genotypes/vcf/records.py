@@ -9,7 +9,7 @@ import numpy as np
 from gwas2stage.errors import InputError
 from gwas2stage.genome import stated_chr_set
 from gwas2stage.genotypes.sites import Site
-from gwas2stage.genotypes.vcf.bgzf import BlockFile, Cursor
+from gwas2stage.genotypes.vcf.bgzf import BgzfFile, Cursor
 from gwas2stage.genotypes.vcf.decoding import DOSAGE_FIELDS
 from gwas2stage.options.genotypes import MAX_POSITION
 
@@ -29,13 +29,15 @@ _TEXT_SITE = b"1\t1\t.\tN\t.\t.\t.\t.\t"
 
 
 class Records(ABC):
+    """The header has been read, and the records can be taken one by one."""
+
     first: int  # The offset of the first record.
     header: bytes  # What htslib must read before some records.
     samples: list[str]
     has_dosages: bool
     contigs: dict[int, str]  # By the numbers that records and the index use.
 
-    def __init__(self, file: BlockFile, header: bytes) -> None:
+    def __init__(self, file: BgzfFile, header: bytes) -> None:
         self._file, self.contigs = file, {}
         columns = header.rstrip(b"\0\r\n").rpartition(b"\n")[2].decode(errors="replace").rstrip().split("\t")
         if columns[0] != "#CHROM":
@@ -52,14 +54,16 @@ class Records(ABC):
         """The record at the cursor, or nothing at a blank line."""
 
     @abstractmethod
-    def site(self, offset: int, record: bytes) -> Site: ...
+    def site(self, offset: int, end: int, record: bytes) -> Site: ...
 
     def for_htslib(self, record: bytes) -> bytes:
         return record
 
 
 class TextRecords(Records):
-    def __init__(self, file: BlockFile, cursor: Cursor) -> None:
+    """A VCF file has a line for each record."""
+
+    def __init__(self, file: BgzfFile, cursor: Cursor) -> None:
         lines = [cursor.line(_MOST_RECORD_BYTES).removeprefix(b"\xef\xbb\xbf")]
         if not lines[0].startswith((b"##", b"#CHROM")):
             raise InputError(f"{file.path} is not a VCF or BCF file: it does not start with ##fileformat")
@@ -90,7 +94,7 @@ class TextRecords(Records):
             )
         return line
 
-    def site(self, offset: int, record: bytes) -> Site:
+    def site(self, offset: int, end: int, record: bytes) -> Site:
         # htslib ignores surplus columns.
         columns = np.count_nonzero(np.frombuffer(record, np.uint8) == ord("\t")) + 1
         if columns != _FIXED_COLUMNS + len(self.samples):
@@ -101,11 +105,13 @@ class TextRecords(Records):
             raise self._fault(record, "is not UTF-8 text") from None
         if not (position.isdecimal() and len(position) < 20 and int(position) < MAX_POSITION):
             raise self._fault(record, "has a position that is not a whole number")
-        return Site(offset, chromosome, int(position), name, reference, alleles.split(","))
+        return Site(offset, end, chromosome, int(position), name, reference, alleles.split(","))
 
 
 class BinaryRecords(Records):
-    def __init__(self, file: BlockFile, cursor: Cursor) -> None:
+    """A BCF record starts with the lengths of its two halves."""
+
+    def __init__(self, file: BgzfFile, cursor: Cursor) -> None:
         start = cursor.read(len(_BCF_MAGIC) + 5)
         text = self._limited(file, cursor, int.from_bytes(start[-4:], "little"))
         super().__init__(file, text)
@@ -119,7 +125,7 @@ class BinaryRecords(Records):
             raise InputError(f"{file.path}: DS must have Type=Float")
 
     @staticmethod
-    def _limited(file: BlockFile, cursor: Cursor, count: int) -> bytes:
+    def _limited(file: BgzfFile, cursor: Cursor, count: int) -> bytes:
         if count > _MOST_RECORD_BYTES:
             raise file.truncated()
         return cursor.read(count)
@@ -128,7 +134,7 @@ class BinaryRecords(Records):
         lengths = cursor.read(8)
         return lengths + self._limited(self._file, cursor, sum(struct.unpack("<II", lengths)))
 
-    def site(self, offset: int, record: bytes) -> Site:
+    def site(self, offset: int, end: int, record: bytes) -> Site:
         try:
             contig, position, alleles, samples = struct.unpack_from("<8xii10xHI", record)
             words, place = [], 32
@@ -142,11 +148,13 @@ class BinaryRecords(Records):
                 place += length
             if samples & 0xFFFFFF != len(self.samples):
                 raise self._file.truncated()
-            return Site(offset, self.contigs[contig], position + 1, words[0], words[1], words[2:] or ["."])
+            return Site(
+                offset, end, self.contigs[contig], position + 1, words[0], words[1], words[2:] or ["."]
+            )
         except (struct.error, LookupError, UnicodeDecodeError):
             raise self._file.truncated() from None
 
 
-def open_records(file: BlockFile) -> Records:
+def open_records(file: BgzfFile) -> Records:
     binary = Cursor(file, 0).line(len(_BCF_MAGIC)).startswith(_BCF_MAGIC)
     return (BinaryRecords if binary else TextRecords)(file, Cursor(file, 0))

@@ -18,10 +18,9 @@ from gwas2stage.genotypes.coding import bed_rows, read_steps
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, gather_flags
 from gwas2stage.genotypes.vcf import decoding as vcf_decoding
-from gwas2stage.genotypes.vcf.bgzf import BlockFile, Cursor
-from gwas2stage.genotypes.vcf.biallelic import fill_usual
+from gwas2stage.genotypes.vcf.bgzf import BgzfFile, Cursor, read_index
+from gwas2stage.genotypes.vcf.biallelic import fill_simple
 from gwas2stage.genotypes.vcf.decoding import STEPS, Batch, Wanted
-from gwas2stage.genotypes.vcf.index import read_index
 from gwas2stage.genotypes.vcf.records import TextRecords, open_records
 from gwas2stage.genotypes.workers import Worker, require, warm_up
 from gwas2stage.samples.ids import FEMALE, MALE, unsexed
@@ -38,10 +37,12 @@ def _wanted(site: Site, genome: Genome) -> Wanted:
 
 
 class VcfSource(SiteSource):
+    """A VCF or BCF file is read as dosages if it declares any, and otherwise as hard calls."""
+
     def __init__(self, path: Path, threads: int) -> None:
         require("vcf", "cyvcf2", "deflate")
         indexes = (path.with_name(path.name + suffix) for suffix in (".csi", ".tbi"))
-        self._file, self._threads = BlockFile(path), threads
+        self._file, self._threads = BgzfFile(path), threads
         super().__init__(path, next(filter(Path.is_file, indexes), None) if self._file.is_bgzf else None)
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
@@ -69,7 +70,7 @@ class VcfSource(SiteSource):
             while not cursor.at_end():
                 offset = cursor.tell()
                 if record := self._records.next(cursor):
-                    yield self._records.site(offset, record)
+                    yield self._records.site(offset, cursor.tell(), record)
 
     def _all_sites(self) -> Iterator[Site]:
         return self._sites_from(self._records.first, self._threads)
@@ -107,7 +108,7 @@ class VcfSource(SiteSource):
                 if done == first or offsets[done] != offsets[done - 1]:
                     cursor.seek(int(offsets[done]))
                     record = self._records.next(cursor)
-                    records.append(_wanted(self._records.site(int(offsets[done]), record), self.genome))
+                    records.append(_wanted(self._records.site(0, 0, record), self.genome))
                     size += copy.write(self._records.for_htslib(record))
                 records[-1].places.append(int(places[done]))
                 done += 1
@@ -123,7 +124,7 @@ class VcfSource(SiteSource):
             batches = self._batches(worker, offsets, np.zeros_like(offsets))
             return np.concatenate([worker.call(vcf_decoding.ploidies, batch) for _, batch in batches])
 
-    def _fill_usual(self, offsets: Ints, out: np.ndarray) -> Ints:
+    def _fill_simple(self, offsets: Ints, out: np.ndarray) -> Ints:
         """Fill the rows that need no htslib, and list the others."""
         if not isinstance(self._records, TextRecords):
             return np.arange(len(offsets))
@@ -133,7 +134,7 @@ class VcfSource(SiteSource):
         for index, offset in enumerate(offsets.tolist()):
             cursor.seek(offset)
             row = out[index] if self.has_dosages else counts[0, : len(self.samples)]
-            if not fill_usual(self._records.next(cursor), row):
+            if not fill_simple(self._records.next(cursor), row):
                 others.append(index)
             elif not self.has_dosages:
                 out[index] = bed_rows(counts)
@@ -143,7 +144,7 @@ class VcfSource(SiteSource):
         samples, (offsets, places) = len(self.samples), self._locate(locators)
         width, kind = (samples, np.float64) if self.has_dosages else (-(-samples // 4), np.uint8)
         out, haploid = np.empty((len(locators), width), kind), []
-        if (others := self._fill_usual(offsets, out)).size:
+        if (others := self._fill_simple(offsets, out)).size:
             with self._worker() as worker:
                 for rows, batch in self._batches(worker, offsets[others], places[others]):
                     shape = len(others[rows]), width
