@@ -27,6 +27,8 @@ APPROACHES = {
     )
 }
 RECOMMENDED = "RN-Aligned-Adj"
+# Each test of a set of variants, and the statistics that it gives beside its p-value.
+SET_TESTS: dict[str, tuple[str, ...]] = {"skat": ("q",), "burden": ("beta", "standard_error")}
 
 
 def approach_name(value: object) -> str:

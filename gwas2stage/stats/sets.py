@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.stats.mixture import neg_log10_tails
-from gwas2stage.stats.tridiagonal import tridiagonals
+from gwas2stage.stats.mixture import neg_log10_tails, tridiagonals
 
 _CANCELLED_SHARE = 1e-8
 
@@ -19,7 +18,7 @@ def variant_weights(minor_frequencies: Floats, kind: str) -> Floats:
 
 @dataclass(frozen=True)
 class SetTests:
-    """Each is (outcomes, sets)."""
+    """The statistics of some sets. Each array is (outcomes, sets)."""
 
     skat_q: Floats
     skat_neg_log10_p: Floats

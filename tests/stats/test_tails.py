@@ -6,9 +6,8 @@ import pytest
 from scipy import linalg, stats
 
 from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
-from gwas2stage.stats.mixture import neg_log10_tails
+from gwas2stage.stats.mixture import neg_log10_tails, tridiagonals
 from gwas2stage.stats.tails import neg_log10_p
-from gwas2stage.stats.tridiagonal import tridiagonals
 from tests.stats.exact import exact_tail
 
 mpmath.mp.dps = 40

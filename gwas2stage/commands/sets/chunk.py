@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from gwas2stage.approaches import SET_TESTS
 from gwas2stage.arrays import Floats, Ints, to_arrow
 from gwas2stage.commands.sets.layout import SetLayout
 from gwas2stage.commands.sets.reader import Qualifying, SetReader
-from gwas2stage.engine.blocks import Blocks
 from gwas2stage.models.null import NullModel
 from gwas2stage.results.schema import numbers, repeated, row_group, words
 from gwas2stage.results.tables.sets import EMPTY_SETS, PARTLY_EMPTY_SETS, SCHEMA
@@ -26,15 +25,6 @@ _OK, _BURDEN_COLLINEAR, _TOO_MANY_VARIANTS, _TOO_MANY_CARRIERS = range(len(STATU
 _TASK_VARIANTS = 1024
 
 
-@dataclass(frozen=True)
-class SetSetup:
-    blocks: Blocks
-    layout: SetLayout
-    reader: SetReader
-    weights: str
-    groups: list[tuple[int, int, str]]  # `Study.groups`
-
-
 class _TraitSets:
     """One trait's results for a chunk's sets."""
 
@@ -42,9 +32,8 @@ class _TraitSets:
         self.samples, self.variants = np.zeros((2, sets), np.int64)
         self.minor_count = np.zeros(sets)
         self.status = np.zeros((fits, sets), np.int8)
-        self.skat_q, self.skat_strength, self.burden_beta, self.burden_error = np.full(
-            (4, fits, sets), np.nan
-        )
+        names = [f"{test}_{name}" for test in SET_TESTS for name in (*SET_TESTS[test], "neg_log_10_p_value")]
+        self.statistics = {name: np.full((fits, sets), np.nan) for name in names}
 
 
 class _Tester:
@@ -83,31 +72,36 @@ class _Tester:
         tests = set_tests(
             self._scores[:, outer], covariances, self._found.designs, self._dispersions, list(nested.values())
         )
-        results.skat_q[:, indices], results.skat_strength[:, indices] = tests.skat_q, tests.skat_neg_log10_p
+        results.statistics["skat_q"][:, indices] = tests.skat_q
+        results.statistics["skat_neg_log_10_p_value"][:, indices] = tests.skat_neg_log10_p
         results.status[:, indices] = np.isnan(tests.burden_variances) * _BURDEN_COLLINEAR
         self._store_burden(indices, tests.burden_scores, tests.burden_variances)
 
     def _store_burden(self, indices: list[int], scores: Floats, variances: Floats) -> None:
-        self._results.burden_beta[:, indices] = scores / variances
-        self._results.burden_error[:, indices] = np.sqrt(self._dispersions[:, None] / variances)
+        self._results.statistics["burden_beta"][:, indices] = scores / variances
+        errors = np.sqrt(self._dispersions[:, None] / variances)
+        self._results.statistics["burden_standard_error"][:, indices] = errors
 
 
 class SetChunk:
-    def __init__(self, setup: SetSetup, first: int, size: int) -> None:
-        self._setup, self._first, self.size = setup, first, size
-        self._descriptions = setup.layout.columns(first, first + size)
-        self._traits = [_TraitSets(size, len(model.fits)) for model in setup.blocks.study.models]
+    """Consecutive sets, and their results for every trait and approach."""
+
+    def __init__(self, reader: SetReader, layout: SetLayout, weights: str, first: int, size: int) -> None:
+        self._reader, self._layout, self._weights, self._first = reader, layout, weights, first
+        self._study, self.size = reader.blocks.study, size
+        self._descriptions, self._groups = layout.columns(first, first + size), self._study.groups
+        self._traits = [_TraitSets(size, len(model.fits)) for model in self._study.models]
         self._warnings: list[Counter[str]] = []
 
     def _members(self, index: int) -> Ints:
-        return self._setup.layout.members(self._first + index)
+        return self._layout.members(self._first + index)
 
     def _neighbours(self) -> Iterator[tuple[range, Models]]:
         """Runs of sets with one null model, cut where no set spans the cut if that comes soon enough."""
-        first, held, reach, models = 0, 0, -1, self._setup.blocks.study.models
+        first, held, reach, models = 0, 0, -1, self._study.models
         for index in range(self.size):
             members = self._members(index)
-            own = self._setup.reader.models_for(members)
+            own = self._reader.models_for(members)
             fresh = int((members > reach).sum())
             wanted = _TASK_VARIANTS * (1 if fresh == len(members) else 4)
             if index > first and (
@@ -128,17 +122,11 @@ class SetChunk:
 
     def _compute(self, sets: range, models: Models, traits: range) -> Counter[str]:
         variants = np.unique(np.concatenate([self._members(index) for index in sets]))
-        reading = self._setup.reader.read(variants, models, traits)
+        reading = self._reader.read(variants, models, traits)
         warnings = reading.warnings
         if reading.complete or len(sets) == len(traits) == 1:
             for trait, qualifying in zip(traits, reading.traits, strict=True):
-                self._test(
-                    sets,
-                    models[trait],
-                    self._traits[trait],
-                    qualifying,
-                    reading.complete,
-                )
+                self._test(sets, models[trait], self._traits[trait], qualifying, reading.complete)
             return warnings
         del reading
         # Too many carriers at once: halve the traits first, and then the sets.
@@ -168,7 +156,7 @@ class SetChunk:
             results.status[:, places] = _TOO_MANY_CARRIERS
             return
         own_rows = zip(sets, np.split(rows, np.cumsum(sizes)[:-1]), strict=True)
-        tester = _Tester(found, variant_weights(frequencies, self._setup.weights), results)
+        tester = _Tester(found, variant_weights(frequencies, self._weights), results)
         tester.test({index: own for index, own in own_rows if len(own)})
 
     def counts(self) -> Counter[str]:
@@ -178,29 +166,20 @@ class SetChunk:
         return sum(self._warnings, Counter()) + Counter(unlisted)
 
     def table(self, group: int) -> pa.Table:
-        index, fit, approach = self._setup.groups[group]
+        index, fit, approach = self._groups[group]
         results = self._traits[index]
         kept = np.flatnonzero(results.variants)
-        skat, beta, error = (
-            values[fit, kept] for values in (results.skat_strength, results.burden_beta, results.burden_error)
-        )
-        burden = neg_log10_p(beta / error)
-        statistics = {
-            "minor_allele_count": results.minor_count[kept],
-            "skat_q": results.skat_q[fit, kept],
-            "skat_p_value": p_value(skat),
-            "skat_neg_log_10_p_value": skat,
-            "burden_beta": beta,
-            "burden_standard_error": error,
-            "burden_p_value": p_value(burden),
-            "burden_neg_log_10_p_value": burden,
+        statistics = {name: values[fit, kept] for name, values in results.statistics.items()}
+        z = statistics["burden_beta"] / statistics["burden_standard_error"]
+        statistics["burden_neg_log_10_p_value"] = neg_log10_p(z)
+        statistics |= {
+            f"{test}_p_value": p_value(statistics[f"{test}_neg_log_10_p_value"]) for test in SET_TESTS
         }
+        statistics["minor_allele_count"] = results.minor_count[kept]
         columns = {name: column.take(to_arrow(kept)) for name, column in self._descriptions.items()}
         columns |= {name: numbers(values) for name, values in statistics.items()}
         columns |= {"n": to_arrow(results.samples[kept]), "n_variants": to_arrow(results.variants[kept])}
-        columns |= {"trait": repeated(self._setup.blocks.study.models[index].trait, len(kept))}
-        columns |= {
-            "approach": repeated(approach, len(kept)),
-            "status": words(results.status[fit, kept], STATUSES),
-        }
+        columns |= {"trait": repeated(self._study.models[index].trait, len(kept))}
+        columns["approach"] = repeated(approach, len(kept))
+        columns["status"] = words(results.status[fit, kept], STATUSES)
         return row_group(SCHEMA, columns)

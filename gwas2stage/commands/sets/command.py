@@ -1,13 +1,14 @@
 """`sets`: SKAT and burden tests."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gwas2stage.arrays import Ints
 from gwas2stage.commands.scan.catalogue import check_filters
-from gwas2stage.commands.sets.chunk import MAX_SKAT_VARIANTS, SetChunk, SetSetup
+from gwas2stage.commands.sets.chunk import MAX_SKAT_VARIANTS, SetChunk
 from gwas2stage.commands.sets.layout import SetLayout
 from gwas2stage.commands.sets.options import GROUPS, SetOptions
 from gwas2stage.commands.sets.reader import SetReader
@@ -34,7 +35,7 @@ class _SetJob:
         request, layout, self._first = plan.request, plan.layout, plan.first
         blocks = Blocks(plan.source, plan.kernel, study, plan.chromosomes)
         reader = SetReader(blocks, layout.sites, request.quality, plan.options.max_maf)
-        self._setup = SetSetup(blocks, layout, reader, plan.options.weights, study.groups)
+        self._chunk = partial(SetChunk, reader, layout, plan.options.weights)
         self.size = plan.end - plan.first
         fitting = min(
             _CHUNK_MEMBERS * request.threads * len(layout) / max(layout.sizes.sum(), 1),
@@ -47,7 +48,7 @@ class _SetJob:
 
     def chunks(self, done: int) -> Iterator[SetChunk]:
         for start in range(done, max(self.size, 1), self.chunk_size):
-            yield SetChunk(self._setup, self._first + start, min(self.chunk_size, self.size - start))
+            yield self._chunk(self._first + start, min(self.chunk_size, self.size - start))
 
 
 def _notes(counts: dict[str, int]) -> Iterator[str]:

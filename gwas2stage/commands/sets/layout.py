@@ -97,26 +97,13 @@ def _named_members(
 ) -> Iterator[tuple[str, Ints, Sequence[int]]]:
     """Each set's name, its variants, and positions that span it."""
     for name, regions in named.regions.items():
-        found = [
-            (
-                placed.between(sites.numbers.get(sites.genome.canonical(chromosome), _NOWHERE), start, end),
-                start,
-                end,
-            )
-            for chromosome, start, end in regions
-        ]
-        numbers = {sites.chromosomes[members[0]] for members, _, _ in found if len(members)}
-        ends = [
-            end
-            for region in regions
-            if sites.numbers.get(sites.genome.canonical(region[0])) in numbers
-            for end in region[1:]
-        ]
-        yield name, np.unique(np.concatenate([members for members, _, _ in found])), ends
+        numbered = [(sites.numbers.get(sites.genome.canonical(at), _NOWHERE), *span) for at, *span in regions]
+        found = [placed.between(*region) for region in numbered]
+        used = {sites.chromosomes[members[0]] for members in found if len(members)}
+        ends = [end for number, *span in numbered if number in used for end in span]
+        yield name, np.unique(np.concatenate(found)), ends
     for name, ids in named.variant_ids.items():
-        members = np.unique(
-            np.array([row for listed in ids for row in sites.by_id.get(listed, ())], np.int64)
-        )
+        members = np.unique(np.array([row for word in ids for row in sites.by_id.get(word, ())], np.int64))
         yield name, members, sites.positions[members].tolist()
 
 
@@ -152,23 +139,17 @@ class SetLayout:
         self._members = np.concatenate(members)
         sets = np.concatenate([*map(placed.windows, windows), np.array(rows, _SET)])
         leaders = self._members[sets["first"]]
-        keys = (
-            -sets["window"],
-            sets["first"] - sets["stop"],
-            sites.positions[leaders],
-            sites.chromosomes[leaders],
-        )
-        order = np.lexsort(keys)
-        self._sets = sets[
-            order if regions is None else order[within(sites.places(leaders[order]), regions, genome)]
-        ]
+        places = sites.positions[leaders], sites.chromosomes[leaders]
+        order = np.lexsort((-sets["window"], sets["first"] - sets["stop"], *places))
+        if regions is not None:
+            order = order[within(sites.places(leaders[order]), regions, genome)]
+        self._sets = sets[order]
         self.sizes = self._sets["stop"] - self._sets["first"]
 
+        unplaced = len(sites.locators) - len(placed.variants)
         listed_sets = len(named.regions) + len(named.variant_ids)
         self.counts = {
-            "unplaced_variants": len(sites.locators) - len(placed.variants)
-            if windows or named.regions
-            else 0,
+            "unplaced_variants": unplaced if windows or named.regions else 0,
             "listed_variants": len(wanted),
             "listed_variants_not_found": len(wanted) - len(sites.by_id),
             "named_sets": listed_sets,

@@ -37,14 +37,18 @@ class Qualifying:
 
 @dataclass(frozen=True)
 class Reading:
+    """What one pass over some variants gave."""
+
     traits: list[Qualifying]
     complete: bool  # False where the carriers were too many to keep.
     warnings: Counter[str]
 
 
 class SetReader:
+    """It reads variants, and keeps the carriers of those that pass the filters in each trait's samples."""
+
     def __init__(self, blocks: Blocks, sites: Sites, filters: QualityOptions, max_maf: float) -> None:
-        self._blocks, self._sites, self._filters, self._max_maf = blocks, sites, filters, max_maf
+        self.blocks, self._sites, self._filters, self._max_maf = blocks, sites, filters, max_maf
         self._treatments = blocks.treatment_codes(sites.class_names, sites.classes)
         self._counters = {
             model: blocks.kernel.Counter(model.design.samples, len(blocks.source.samples))
@@ -58,15 +62,15 @@ class SetReader:
     def models_for(self, variants: Ints) -> Models:
         """A set that spans chromosomes is tested in the samples that suit them all."""
         classes = self._sites.classes[variants]
-        return self._blocks.study.models_for(
+        return self.blocks.study.models_for(
             self._sites.class_names[classes[self._strictness[classes].argmax()]]
         )
 
     def read(self, variants: Ints, models: Models, traits: range) -> Reading:
         found, carriers, warnings = [Qualifying() for _ in traits], 0, Counter[str]()
-        for rows, treatment in self._blocks.slices(self._treatments[variants]):
+        for rows, treatment in self.blocks.slices(self._treatments[variants]):
             locators = self._sites.locators[variants[rows]]
-            block, haploids = self._blocks.read(locators, replace(treatment, models=models))
+            block, haploids = self.blocks.read(locators, replace(treatment, models=models))
             warnings += haploid_warnings(haploids)
             for qualifying, trait in zip(found, traits, strict=True):
                 counter, haploid = self._counters[models[trait]], haploids[trait]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gwas2stage.approaches import SET_TESTS
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
 from gwas2stage.record import RunRecord
 from gwas2stage.results.schema import COUNT, NUMBER, TEXT, schema_of
@@ -13,26 +14,16 @@ from gwas2stage.stats.inflation import Histograms, lambda_gc
 
 _FAMILY_WISE_ERROR = 0.05
 SCHEMA = schema_of(
-    {
-        "trait": TEXT,
-        "approach": TEXT,
-        "set": TEXT,
-        "window": COUNT,
-        "chromosome": TEXT,
-        "start": COUNT,
-        "end": COUNT,
-        "n": COUNT,
-        "n_variants": COUNT,
-        "minor_allele_count": NUMBER,
-        "skat_q": NUMBER,
-        "skat_p_value": NUMBER,
-        "skat_neg_log_10_p_value": NUMBER,
-        "burden_beta": NUMBER,
-        "burden_standard_error": NUMBER,
-        "burden_p_value": NUMBER,
-        "burden_neg_log_10_p_value": NUMBER,
-        "status": TEXT,
-    },
+    dict.fromkeys(["trait", "approach", "set"], TEXT)
+    | {"window": COUNT, "chromosome": TEXT}
+    | dict.fromkeys(["start", "end", "n", "n_variants"], COUNT)
+    | {"minor_allele_count": NUMBER}
+    | {
+        f"{test}_{name}": NUMBER
+        for test, own in SET_TESTS.items()
+        for name in (*own, "p_value", "neg_log_10_p_value")
+    }
+    | {"status": TEXT},
     never_null=("trait", "approach", "set", "n", "n_variants", "minor_allele_count", "status"),
 )
 # These are keys of `warnings` in run.json.
@@ -48,14 +39,7 @@ def bonferroni_strength(tested: Ints) -> Floats:
 class SetScheme(Scheme):
     """Each window size is its own family of tests, and so are the named sets, whose size is None."""
 
-    schema, tests = SCHEMA, ("skat", "burden")
-    sentences = (
-        (EMPTY_SETS, "sets or windows have no variant that passes --max-maf and the filters, and so no row"),
-        (
-            PARTLY_EMPTY_SETS,
-            "sets or windows have no row for some traits, in whose samples no variant passes",
-        ),
-    )
+    schema, tests = SCHEMA, tuple(SET_TESTS)
 
     def __init__(self, record: RunRecord) -> None:
         super().__init__(record)
