@@ -15,8 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gwas2stage.compiled.jit import ARRAY_FIELDS, ENTRY, Deferred, Parameters, target_machine
-from gwas2stage.compiled.vectors import I64, Emitter, Value, word_at
+from gwas2stage.compiled import vectors
+from gwas2stage.compiled.vectors import ARRAY_FIELDS, ENTRY, I64, Deferred, Emitter, Parameters, Value
 
 _SETTINGS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
@@ -82,7 +82,7 @@ def compile_kernel(function: Callable[..., Any], parameters: Parameters, fastmat
         array = f"carray(pointer({data}), ({shape or 1}), np.{dtype.name})"
         arguments.append(array if dimensions else f"{array}[0]")
     flags = {"reassoc", "contract", "nsz"} if fastmath else False
-    scope = {"carray": numba.carray, "np": np, "pointer": _pointer, "word": _build(word_at)}
+    scope = {"carray": numba.carray, "np": np, "pointer": _pointer, "word": _build(vectors.word_at)}
     scope["body"] = numba.njit(fastmath=flags, **_SETTINGS)(_linked(function))
     entry = eval(f"lambda {', '.join(names)}: body({', '.join(arguments)})", scope)
     return numba.cfunc(types.void(*[types.int64] * len(names)))(entry)
@@ -90,7 +90,7 @@ def compile_kernel(function: Callable[..., Any], parameters: Parameters, fastmat
 
 def object_code(compiled: Any) -> bytes | None:
     """The machine code of a `cfunc`, or None if it calls into numba or Python and so cannot stand alone."""
-    module, machine = llvm.parse_assembly(compiled.inspect_llvm()), target_machine()
+    module, machine = llvm.parse_assembly(compiled.inspect_llvm()), vectors.target_machine()
     module.get_function(compiled.native_name).name = ENTRY
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != ENTRY and not value.name.startswith("llvm."):

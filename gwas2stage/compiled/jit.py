@@ -12,7 +12,6 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, wraps
 from operator import attrgetter
 from pathlib import Path
@@ -22,13 +21,12 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
+from gwas2stage.compiled.vectors import ARRAY_FIELDS, ENTRY, Deferred, Parameters, cpu, target_machine
 from gwas2stage.errors import InputError
 from gwas2stage.files import replacing
 from gwas2stage.progress import log
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-ENTRY = "gwas2stage_kernel"
-ARRAY_FIELDS = object.__basicsize__  # Where NumPy's PyArrayObject goes on after the header of any object.
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _is_contiguous, _parameter = attrgetter("flags.c_contiguous"), attrgetter("dtype", "ndim")
 _loading = threading.Lock()
@@ -40,43 +38,9 @@ class MiscompiledError(Exception):
     """A newly compiled kernel failed its check, so it was neither used nor cached."""
 
 
-@dataclass(frozen=True, eq=False)
-class Deferred:
-    """A function that kernels call. `kind` says what numba is to make of it when one is compiled."""
-
-    kind: str
-    function: Callable[..., Any]
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
-
-
 def inline(function: Function) -> Function:
     """Python may call it too, so that one formula serves a kernel's numbers and NumPy's arrays."""
     return cast(Function, Deferred("inline", function))
-
-
-Parameters = tuple[tuple[np.dtype[Any], int], ...]  # Each one's type and dimensions: 0 for a scalar.
-
-
-@cache
-def cpu() -> tuple[str, str]:
-    """The name and features of the CPU to compile for, under numba's own variables."""
-    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    features = os.environ.get("NUMBA_CPU_FEATURES")
-    if features is None:
-        features = "" if name.lower() == "generic" else llvm.get_host_cpu_features().flatten()
-        if os.environ.get("NUMBA_ENABLE_AVX") == "0":
-            features = features.replace("+avx", "-avx")
-    return name, features
-
-
-def target_machine() -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_default_triple()
-    relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(*cpu(), opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
 
 
 @cache
@@ -144,6 +108,8 @@ def _load(
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.py_object] * len(parameters))
     if (code := _cached_code(function, parameters)) is not None:
         return prototype(_address(code))
+    if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("0", ""):
+        raise InputError("NUMBA_DISABLE_JIT is set, and gwas2stage must compile its kernels: unset it")
     _announce_compiling()
     from gwas2stage.compiled.compiler import compile_kernel, object_code
 

@@ -1,19 +1,56 @@
-"""Short-hand for the LLVM vector code of kernels, which addresses memory by plain integers."""
+"""What kernels are made for and with: the CPU, and short-hand for LLVM's vector code on plain addresses."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, cast
 
+import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
-
-from gwas2stage.compiled.jit import Deferred
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 Value = Any
+ENTRY = "gwas2stage_kernel"
+ARRAY_FIELDS = object.__basicsize__  # Where NumPy's PyArrayObject goes on after the header of any object.
+Parameters = tuple[tuple[np.dtype[Any], int], ...]  # Each one's type and dimensions: 0 for a scalar.
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """Kernels call such a function. `kind` says what numba is to make of it when one is compiled."""
+
+    kind: str
+    function: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+@cache
+def cpu() -> tuple[str, str]:
+    """The name and features of the CPU to compile for, under numba's own variables."""
+    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        features = "" if name.lower() == "generic" else llvm.get_host_cpu_features().flatten()
+        if os.environ.get("NUMBA_ENABLE_AVX") == "0":
+            features = features.replace("+avx", "-avx")
+    return name, features
+
+
+def target_machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_default_triple()
+    relocation = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(*cpu(), opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
 
 
 class Emitter:
-    """An `IRBuilder` with loads and stores that need no alignment."""
+    """An emitter is an `IRBuilder` with loads and stores that need no alignment."""
 
     def __init__(self, builder: ir.IRBuilder) -> None:
         self._builder = builder
@@ -73,6 +110,11 @@ class Emitter:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), arguments)
 
+    def prefetch(self, address: Value, cache: int) -> None:
+        """Start to bring a line into the L1 or L2 cache. An address that is not mapped does no harm."""
+        pointer = self.inttoptr(address, I8.as_pointer())
+        self.builtin("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(4 - cache), I32(1))
+
 
 def like(vector: Value, constant: int) -> Value:
     return vector.type([constant] * vector.type.count)
@@ -83,26 +125,10 @@ def emitted(emit: Callable[..., Value]) -> Callable[..., int]:
     return cast(Callable[..., int], Deferred("emitted", emit))
 
 
-@emitted
-def lowest_bit(e: Emitter, word: Value) -> Value:
-    return e.cttz(word, ir.IntType(1)(0))
-
-
-@emitted
-def bit_count(e: Emitter, word: Value) -> Value:
-    return e.ctpop(word)
-
-
-@emitted
-def word_at(e: Emitter, address: Value) -> Value:
-    return e.read(I64, address)
-
-
-@emitted
-def prefetch(e: Emitter, address: Value) -> None:
-    """Start to bring a line into the L2 cache. An address that is not mapped does no harm."""
-    pointer = e.inttoptr(address, I8.as_pointer())
-    e.builtin("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+lowest_bit = emitted(lambda e, word: e.cttz(word, ir.IntType(1)(0)))
+bit_count = emitted(lambda e, word: e.ctpop(word))
+word_at = emitted(lambda e, address: e.read(I64, address))
+prefetch = emitted(lambda e, address: e.prefetch(address, cache=2))
 
 
 def _element_address(e: Emitter, data: Value, strides: list[Value], indices: list[Value]) -> Value:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -10,17 +11,17 @@ from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.genome import Copies
 from gwas2stage.genotypes.source import Block, PackedBlock, pack_flags
-from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.products.interface import OBSERVED, SQUARES, TOTAL, Kernel, Moments, centred_squares
 from gwas2stage.samples.ids import FEMALE, MALE
 
 # Genotyping errors leave a few haploid samples heterozygous. A diploid site leaves most of its carriers so.
 _LEAST_DIPLOID_CALLS, _LEAST_DIPLOID_SHARE = 3, 0.2
+_ROUNDING = np.array([1, *[1 - 1e-12] * 3])  # Sums of dosages are rounded, so the lower limits give a little.
 
 
 @dataclass(frozen=True)
 class Haploids:
-    """For each variant, the haploid calls of a trait's samples."""
+    """The haploid calls of a trait's samples are counted here, in arrays of shape (variants,)."""
 
     observed: Floats  # After the heterozygous ones were made missing.
     allele_sum: Floats  # Of calls coded 0 or 2.
@@ -87,8 +88,23 @@ class Ploidy:
         ]
 
 
+class Filters(Protocol):
+    """A variant passes with at most a share `geno` of missing calls, and at least the other three."""
+
+    @property
+    def geno(self) -> float: ...
+    @property
+    def maf(self) -> float: ...
+    @property
+    def mac(self) -> float: ...
+    @property
+    def min_info(self) -> float: ...
+
+
 @dataclass(frozen=True)
 class Alleles:
+    """These arrays of shape (variants,) describe the alleles in a trait's samples."""
+
     frequency: Floats  # Of the effect allele. NaN without calls.
     minor_count: Floats
     minor_frequency: Floats
@@ -99,33 +115,25 @@ class Alleles:
 
 @kernel()
 def _count(
-    moments: Floats,
-    baseline: Floats,
-    samples: int,
-    haploids: Floats,
-    limits: Floats,
-    out: Floats,
-    flags: Bools,
+    sums: Floats, baseline: Floats, samples: int, haploids: Floats, limits: Floats, out: Floats, flags: Bools
 ) -> None:
+    """The rows of `out` and then of `flags` are the fields of `Alleles`."""
     most_missing, least_frequency, least_count, least_info = limits[0], limits[1], limits[2], limits[3]
-    for variant in range(len(baseline)):
-        observed = moments[OBSERVED, variant]
-        total = moments[TOTAL, variant]
-        squares = moments[SQUARES, variant]
-        effect, single = total + baseline[variant] * observed, 0.0
+    frequencies, minor_counts, minor_frequencies, infos = out[0], out[1], out[2], out[3]
+    varies, passing = flags[0], flags[1]
+    for v in range(len(baseline)):
+        observed, total, squares = sums[OBSERVED, v], sums[TOTAL, v], sums[SQUARES, v]
+        effect, single = total + baseline[v] * observed, 0.0
         if len(haploids):
-            single, effect = haploids[0, variant], effect - haploids[1, variant] / 2
+            single, effect = haploids[0, v], effect - haploids[1, v] / 2
         alleles = 2 * observed - single
         effect = min(max(effect, 0.0), alleles)
         minor, frequency = min(effect, alleles - effect), effect / alleles
         centred = centred_squares(observed, total, squares, squares)
         info = centred / (2 * (observed + single) * frequency * (1 - frequency)) if minor > 0 else math.nan
-        out[0, variant] = frequency
-        out[1, variant] = minor
-        out[2, variant] = minor / alleles
-        out[3, variant] = info
-        flags[0, variant] = centred > 0
-        flags[1, variant] = (
+        frequencies[v], minor_counts[v], minor_frequencies[v] = frequency, minor, minor / alleles
+        infos[v], varies[v] = info, centred > 0
+        passing[v] = (
             ((samples - observed) / samples <= most_missing)
             & (minor >= least_count)
             & ((least_frequency == 0) | (minor / alleles >= least_frequency))
@@ -133,19 +141,10 @@ def _count(
         )
 
 
-def count_alleles(moments: Moments, haploids: Haploids | None, filters: QualityOptions) -> Alleles:
-    """A haploid sample counts once."""
+def count_alleles(moments: Moments, haploids: Haploids | None, filters: Filters) -> Alleles:
+    """Count each variant's alleles, with one for each haploid sample, and apply the filters."""
     single = np.empty((0, 0)) if haploids is None else np.array([haploids.observed, haploids.allele_sum])
-    # Sums of dosages are rounded.
-    least = [limit * (1 - 1e-12) for limit in (filters.maf, filters.mac, filters.min_info)]
+    limits = np.array([filters.geno, filters.maf, filters.mac, filters.min_info]) * _ROUNDING
     out, flags = np.empty((4, len(moments.baseline))), np.empty((2, len(moments.baseline)), bool)
-    _count(
-        moments.sums,
-        moments.baseline,
-        moments.samples,
-        single,
-        np.array([filters.geno, *least], float),
-        out,
-        flags,
-    )
-    return Alleles(out[0], out[1], out[2], out[3], flags[0], flags[1])
+    _count(moments.sums, moments.baseline, moments.samples, single, limits, out, flags)
+    return Alleles(*out, *flags)

@@ -10,7 +10,7 @@ from gwas2stage.genotypes.source import DosageBlock, Source
 from gwas2stage.products.interface import Moments, Products, Reading, Weights
 
 NAME, BLOCK_BYTES_PER_CALL, LEAST_BLOCK_VARIANTS = "dosage", 8.0, 64
-_GLIMPSE, _USUAL_SHARE = 32, 0.85
+_SAMPLED_CALLS, _CONSTANT_SHARE = 32, 0.85
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ def _on(values: np.ndarray, samples: Ints) -> Floats:
 
 def _baselines(values: Floats) -> Floats:
     """1 or 2 for a variant whose dosages seem to stay there, where sums about zero would lose digits."""
-    glimpse = values[:, :: max(1, values.shape[1] // _GLIMPSE)]
-    usual = _USUAL_SHARE * (glimpse == glimpse).sum(axis=1)
-    one, two = ((abs(glimpse - whole) < 0.25).sum(axis=1) > usual for whole in (1, 2))
+    sampled = values[:, :: max(1, values.shape[1] // _SAMPLED_CALLS)]
+    most = _CONSTANT_SHARE * (sampled == sampled).sum(axis=1)
+    one, two = ((abs(sampled - whole) < 0.25).sum(axis=1) > most for whole in (1, 2))
     return one + 2.0 * two
 
 
@@ -71,6 +71,8 @@ class _Columns:
 
 
 class Panels:
+    """The weights are one float64 matrix, and each subset has its own copy of the first piece."""
+
     def __init__(self, weights: Weights) -> None:
         self._samples, self._subsets = weights.samples, weights.subsets
         widths = [values.shape[1] for _, values in weights.columns]
@@ -93,7 +95,7 @@ class Panels:
 
 
 class Counter:
-    """The moments and the carriers of some samples."""
+    """It counts the dosages of some samples, and lists their carriers."""
 
     def __init__(self, samples: Ints, file_samples: int) -> None:
         self._samples, self._ones = samples, _Columns(np.ones((len(samples), 1)))
@@ -105,14 +107,9 @@ class Counter:
     def carriers(
         self, block: DosageBlock, variants: Ints, major: Ints, moments: Moments
     ) -> tuple[Ints, Ints, Floats]:
-        """For `variants`, the dosages that differ from `major` (0 or 2): row starts, samples and values."""
         values = _on(block.values[variants], self._samples)
         rows, samples = np.nonzero(values != major[:, None])
-        return (
-            np.searchsorted(rows, np.arange(len(variants) + 1)),
-            samples,
-            values[rows, samples].astype(float),
-        )
+        return np.searchsorted(rows, np.arange(len(variants) + 1)), samples, values[rows, samples]
 
 
 def blanker(heterozygous: Ints, every: Ints, file_samples: int) -> Any:

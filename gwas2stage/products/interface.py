@@ -32,7 +32,7 @@ def centred_squares(observed: float, total: float, squares: float, magnitude: fl
 
 @dataclass(frozen=True)
 class Moments:
-    """Of each variant's observed dosages less its `baseline`, over some samples."""
+    """These sums over some samples are of each variant's observed dosages less its `baseline`."""
 
     samples: int
     sums: Floats  # (3, variants): the count of observed calls, their total, and their sum of squares
@@ -63,7 +63,7 @@ class Moments:
 
 @dataclass(frozen=True)
 class Products:
-    """Each column of weights summed against the observed dosages less their baseline, and alone."""
+    """Each column w of weights gives w'(g - baseline) over the observed calls, and its own total."""
 
     # (kinds, columns, variants). If any call is missing, a second kind sums the weights of those.
     sums: Floats
@@ -72,7 +72,7 @@ class Products:
 
 
 class Reading(Protocol):
-    """A block of genotypes on a panel's samples."""
+    """A reading is what one block of genotypes gives on a panel's samples."""
 
     @property
     def moments(self) -> Moments: ...
@@ -85,18 +85,18 @@ class Reading(Protocol):
 
 
 class DenseProduct(Protocol):
-    """Packed rows times (samples, limbs) int16 weights, exactly."""
+    """It multiplies packed rows by int16 weights of shape (samples, terms), exactly."""
 
     sparse_share: float  # Up to this share of carriers, listing them is faster.
 
     def __init__(self, weights: Ints) -> None: ...
 
-    def __call__(self, addresses: Ints, rows: Ints, limbs: int, out: Ints) -> None:
+    def __call__(self, addresses: Ints, rows: Ints, terms: int, out: Ints) -> None:
         """out[row] = the sums of centred call x weight, for whole tiles of `rows` and `addresses`."""
 
 
 class Panels(Protocol):
-    """Columns of weights on some samples, and the first few of those columns on subsets of them."""
+    """Panels hold columns of weights on some samples, and the first few columns on subsets of them."""
 
     def read(self, block: Any) -> list[Reading]:
         """On all the samples, and then on each subset."""
@@ -104,7 +104,7 @@ class Panels(Protocol):
 
 @dataclass(frozen=True)
 class Weights:
-    """What a kernel builds its `Panels` from."""
+    """A kernel builds its `Panels` from these."""
 
     file_samples: int
     samples: Ints  # Positions in the genotype file.
@@ -125,7 +125,7 @@ class Counter(Protocol):
 
 
 class Kernel(Protocol):
-    """A way to multiply genotypes. The modules `dosage` and `packed.panels` are the two."""
+    """A kernel is a way to multiply genotypes. The modules `dosage` and `packed.panels` are the two."""
 
     NAME: str
     BLOCK_BYTES_PER_CALL: float

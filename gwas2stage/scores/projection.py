@@ -23,12 +23,13 @@ _TOLERANCE, _MIXED_TOLERANCE = 0.9e-6, 6e-6
 _ERROR_SDS = 5  # The SD is itself an upper bound, so this is about six true SDs.
 _STRIP = 128  # Variants at a time, so that each step is a short vector loop on cached numbers.
 _OUTCOME, _FIRST_OF_BASIS, _END_OF_BASIS, _ADJUSTED = range(4)  # Of a fit's places.
+_MEAN, _CENTRED, _LEFT, _ERROR = range(4)  # Of what projecting out the covariates gives.
 _NO_WHITENING, _NOT_MIXED = np.empty((0, 0)), np.empty((0, 0))
 
 
 @dataclass(frozen=True)
 class Scores:
-    """For one null model. Missing calls are at the mean."""
+    """These are a block's sums under one null model, with missing calls at the mean."""
 
     moments: Moments
     squares: Floats  # Of the centred dosages. Zero for a constant one.
@@ -84,7 +85,7 @@ def _project_out_covariates(
     """`out` gets the mean, the centred squares, what the covariates leave, and its squared relative error."""
     for first in range(0, own.shape[1], _STRIP):
         end = min(first + _STRIP, own.shape[1])
-        mean, along, explained = out[0, first:end], scratch[-1, : end - first], scratch[-2, : end - first]
+        mean, along, explained = out[_MEAN, first:end], scratch[-1, : end - first], scratch[-2, : end - first]
         for place in range(len(mean)):
             mean[place] = mean_of(own[TOTAL, first + place], own[OBSERVED, first + place])
         _clear(explained)
@@ -106,8 +107,8 @@ def _project_out_covariates(
                 about, lacked[OBSERVED, v], lacked[TOTAL, v], lacked[SQUARES, v]
             )
             left = squares - explained[place]
-            out[1, v], out[2, v] = squares, left
-            out[3, v] = rounding * explained[place] / 4 / max(left, COLLINEAR_SHARE * squares) ** 2
+            out[_CENTRED, v], out[_LEFT, v] = squares, left
+            out[_ERROR, v] = rounding * explained[place] / 4 / max(left, COLLINEAR_SHARE * squares) ** 2
 
 
 @kernel()
@@ -120,19 +121,20 @@ def _score_fits(
     dispersions: Floats,
     weighted: Floats,
     scratch: Floats,
-    out: Floats,
+    all_scores: Floats,
+    all_variances: Floats,
     coarse: Bools,
 ) -> None:
-    """`out` gets U and V. `coarse` is set where z or the standard error could be too far off."""
+    """Fill in U and V, and set `coarse` where z or the standard error could be too far off."""
     for first in range(0, len(coarse), _STRIP):
         end, mixed_fits = min(first + _STRIP, len(coarse)), 0
-        mean, squares, left = projected[0, first:end], projected[1, first:end], projected[2, first:end]
-        shared_error, flags = projected[3, first:end], coarse[first:end]
+        mean, squares, flags = projected[_MEAN, first:end], projected[_CENTRED, first:end], coarse[first:end]
+        left, shared_error = projected[_LEFT, first:end], projected[_ERROR, first:end]
         along, error = scratch[0, : end - first], scratch[1, : end - first]
         for place in range(len(mean)):
             flags[place] |= (squares[place] > 0) & (shared_error[place] > (_TOLERANCE / _ERROR_SDS) ** 2)
         for fit in range(len(places)):
-            scores, variances = out[0, fit, first:end], out[1, fit, first:end]
+            scores, variances = all_scores[fit, first:end], all_variances[fit, first:end]
             _clear(scores)
             _clear(variances)
             _clear(error)
@@ -161,7 +163,7 @@ def _score_fits(
 
 
 class Projection:
-    """Where a null model's columns are among the products, whose first are the shared `covariates`."""
+    """It knows where a null model's columns are among the products, after the shared `covariates`."""
 
     def __init__(self, covariates: int, subset: int | None, whitening: Floats) -> None:
         """`subset` has the samples that the model lacks. `whitening`, which is lower triangular, makes the
@@ -194,32 +196,12 @@ class Projection:
         whole, lacked = readings[0], readings[0 if self._subset is None else self._subset + 1]
         sums, totals = whole.products.sums, whole.products.totals
         scratch = np.empty((self._covariates + 2, _STRIP))
-        projected, out = np.empty((4, len(coarse))), np.empty((2, len(self._places), len(coarse)))
-        _project_out_covariates(
-            own.sums,
-            whole.moments.sums,
-            lacked.moments.sums,
-            sums,
-            totals,
-            lacked.products.sums,
-            lacked.products.totals,
-            self._whitening,
-            self._noise(whole),
-            0.0 if lacked is whole else self._noise(lacked),
-            scratch,
-            projected,
-        )
+        projected, (u, v) = np.empty((4, len(coarse))), np.empty((2, len(self._places), len(coarse)))
+        moments = own.sums, whole.moments.sums, lacked.moments.sums
+        products = sums, totals, lacked.products.sums, lacked.products.totals
+        noise = self._noise(whole), 0.0 if lacked is whole else self._noise(lacked)
+        _project_out_covariates(*moments, *products, self._whitening, *noise, scratch, projected)
         weighted = _NOT_MIXED if weighted is None else np.ascontiguousarray(weighted)
-        _score_fits(
-            projected,
-            sums,
-            totals,
-            whole.products.steps,
-            self._places,
-            self._dispersions,
-            weighted,
-            scratch,
-            out,
-            coarse,
-        )
-        return Scores(own, projected[1], projected[2], out[0], out[1])
+        fits = self._places, self._dispersions, weighted
+        _score_fits(projected, sums, totals, whole.products.steps, *fits, scratch, u, v, coarse)
+        return Scores(own, projected[_CENTRED], projected[_LEFT], scores=u, variances=v)

@@ -58,7 +58,7 @@ class _Batch:
         return index
 
     def admit(self, index: int, model: Fits) -> bool:
-        """Unless the batch's covariates cannot serve the model."""
+        """Add the model, or return False if it cannot share these covariates."""
         rows = np.searchsorted(self._design.rows, model.design.rows)
         absent = _complement(rows, len(self._design.rows))
         if (
@@ -95,7 +95,7 @@ class _Batch:
     def _first_scores(
         self, index: int, block: Block, readings: list[Reading], coarse: Bools
     ) -> tuple[Scores, Floats | None]:
-        """And g'Wg, if the model is mixed."""
+        """Return the scores at the first level of precision, and g'Wg if the model is mixed."""
         projection, weigh = self._projections[index], self._weighted_squares.get(index)
         own = projection.moments(readings)
         weighted = weigh(block, own.mean) if weigh else None
@@ -154,6 +154,8 @@ def _groups(models: Sequence[Fits]) -> list[tuple[Ints, list[int]]]:
 
 
 class Scorer:
+    """It turns a block into one `Scores` for each null model, in any thread."""
+
     def __init__(self, kernel: Kernel, file_samples: int, models: Sequence[Fits]) -> None:
         self._batches: list[_Batch] = []
         for rows, indices in _groups(models):
@@ -172,11 +174,10 @@ class Scorer:
             batch.close(kernel, file_samples)
 
     def working_bytes(self, variants: int, threads: int) -> int:
-        """Beyond the models, with each thread on a block of so many variants."""
+        """Return the memory needed beside the models, with each thread on a block of so many variants."""
         return sum(batch.working_bytes(variants, threads) for batch in self._batches)
 
     def __call__(self, block: Block) -> list[Scores]:
-        """One for each model."""
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             results = {
                 index: scores for batch in self._batches for index, scores in batch.compute(block).items()

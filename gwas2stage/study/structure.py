@@ -11,7 +11,7 @@ from gwas2stage.genotypes.source import Source
 from gwas2stage.models.design import Design
 from gwas2stage.models.null import NullModel
 from gwas2stage.models.structure import TOLERATED_INFLATION, Structure, find_structure, looks_inflated
-from gwas2stage.products.choice import choose_kernel
+from gwas2stage.products import choose_kernel
 from gwas2stage.record import StructureTest
 from gwas2stage.scores.projection import Scores
 from gwas2stage.scores.scorer import Scorer

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gwas2stage.compiled import jit
+from gwas2stage.compiled import vectors
 from gwas2stage.genotypes.source import PackedBlock
 from gwas2stage.products.interface import Weights
 from gwas2stage.products.packed import amx, layout, lookup, plain
@@ -54,29 +54,29 @@ def test_products_are_within_their_error_bound_at_every_level(seed):
 
 @pytest.mark.parametrize("unit", [lookup, amx, plain])
 @pytest.mark.parametrize(
-    ("samples", "variants", "limbs"), [(16, 1, 1), (272, 33, 8), (1296, 700, 21), (4112, 64, 133)]
+    ("samples", "variants", "terms"), [(16, 1, 1), (272, 33, 8), (1296, 700, 21), (4112, 64, 133)]
 )
-def test_dense_products_are_exact(unit, samples, variants, limbs):
+def test_dense_products_are_exact(unit, samples, variants, terms):
     if unit is amx and not amx.is_usable():
         pytest.skip("this CPU has no AMX")
     rng = np.random.default_rng(samples)
     dosages, block = random_block(rng, variants, samples)
-    weights = layout.aligned_zeros((samples, layout.padded(limbs, layout.GROUP_LIMBS)), np.int16)
-    weights[:, :limbs] = rng.integers(-2047, 2048, (samples, limbs))
+    weights = layout.aligned_zeros((samples, layout.padded(terms, layout.GROUP_TERMS)), np.int16)
+    weights[:, :terms] = rng.integers(-2047, 2048, (samples, terms))
     weights[:, 0] = np.resize([32639, *[0] * 15, -32639, *[0] * 15, *[2047] * 16, *[-128] * 16], samples)
     chosen = layout.filled(rng.permutation(variants), layout.TILE_VARIANTS)
     rows, out = layout.Rows.of(block.rows), np.zeros((variants, weights.shape[1]), np.int32)
-    unit.Product(weights)(rows.addresses[chosen], chosen, limbs, out)
+    unit.Product(weights)(rows.addresses[chosen], chosen, terms, out)
     np.testing.assert_array_equal(out, np.nan_to_num(dosages - 1) @ weights)
 
 
-def test_a_glimpse_that_misleads_changes_no_sum():
+def test_a_sampling_that_misleads_changes_no_sum():
     samples, rng = 20_000, np.random.default_rng(0)
-    glimpsed, everyone = np.arange(samples) % 8192 < 512, np.arange(samples)
+    sampled, everyone = np.arange(samples) % 8192 < 512, np.arange(samples)
     noise = rng.integers(0, 256, (4, samples // 4), np.uint8)
     plain = np.array([[0b11111111], [0]] * 2, np.uint8)
     block = PackedBlock(
-        np.where(np.equal.outer([True, True, False, False], glimpsed[::4]), plain, noise), samples
+        np.where(np.equal.outer([True, True, False, False], sampled[::4]), plain, noise), samples
     )
     weights, dosages = rng.normal(size=(samples, 60)), block.unpacked().values
     reading = packed.Panels(Weights(samples, everyone, [(everyone, weights)], [True], [])).read(block)[0]
@@ -106,7 +106,7 @@ def test_blanking_makes_only_the_impossible_calls_missing():
 
 @pytest.fixture(scope="module")
 def hard_study(tmp_path_factory):
-    """Large enough for one limb a covariate, with heavy tails and nearly collinear variants."""
+    """Large enough for one term a covariate, with heavy tails and nearly collinear variants."""
     samples, rng = 24_001, np.random.default_rng(5)
     study = make_study(tmp_path_factory.mktemp("hard"), samples, 96, missing=0.002, frequencies=(0.001, 0.6))
     study.genotypes[:, 40:70] = rng.binomial(2, np.geomspace(2e-4, 0.999, 30), (samples, 30))
@@ -134,7 +134,7 @@ def test_accuracy_holds_where_it_is_hardest(hard_study, kernel, traits):
     ("name", "without"), [("generic", "all"), ("haswell", "avx512"), ("skylake-avx512", "amx")]
 )
 def test_a_lesser_cpu_gives_the_same_results(hard_study, tmp_path, name, without):
-    if without != "all" and f"+{without}" not in jit.cpu()[1]:
+    if without != "all" and f"+{without}" not in vectors.cpu()[1]:
         pytest.skip(f"this CPU has no {without.upper()} to do without")
     options = ["--kernel", "packed", "--minus-nine", "value"]
     lesser = os.environ | {

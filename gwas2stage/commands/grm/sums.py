@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import DosageBlock
-from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.products import dosage
-from gwas2stage.products.alleles import count_alleles
+from gwas2stage.products.alleles import Filters, count_alleles
 
 PANEL_ROWS = 512
 BYTES_PER_PAIR = 12
@@ -18,11 +17,13 @@ BYTES_PER_PAIR = 12
 
 @dataclass(frozen=True)
 class Standardised:
+    """A block's dosages are here (g - 2p) / sqrt(2p(1 - p)), with p the allele frequency."""
+
     scores: NDArray[np.float32]  # (variants, samples), zero where missing
     missing: NDArray[np.float32]  # (variants with a missing call, samples), one where missing
 
 
-def standardise(block: DosageBlock, samples: Ints, filters: QualityOptions) -> Standardised:
+def standardise(block: DosageBlock, samples: Ints, filters: Filters) -> Standardised:
     """The variants that pass the filters and have both alleles."""
     moments = dosage.Counter(samples, block.values.shape[1]).moments(block)
     alleles = count_alleles(moments, None, filters)
@@ -36,7 +37,7 @@ def standardise(block: DosageBlock, samples: Ints, filters: QualityOptions) -> S
 
 
 class Band:
-    """The sums for rows `first` to `end` of the lower triangle."""
+    """A band holds the sums for rows `first` to `end` of the lower triangle."""
 
     def __init__(self, first: int, end: int) -> None:
         self.variants = 0

@@ -17,7 +17,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.run import TestOptions
-from gwas2stage.products.choice import choose_kernel
+from gwas2stage.products import choose_kernel
 from gwas2stage.results.finished import Results
 from gwas2stage.study.fitting import Study
 

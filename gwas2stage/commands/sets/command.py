@@ -21,7 +21,7 @@ from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import Source
 from gwas2stage.options.genotypes import Region
 from gwas2stage.options.run import Shard
-from gwas2stage.products.choice import choose_kernel
+from gwas2stage.products import choose_kernel
 from gwas2stage.results.finished import Results
 from gwas2stage.study.fitting import Study
 

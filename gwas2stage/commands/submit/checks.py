@@ -47,6 +47,8 @@ def check_inputs(request: Request, source: Source) -> None:
 
 @dataclass(frozen=True)
 class Remaining:
+    """An earlier submission, if there was one, has left this to do."""
+
     fit: bool
     shards: list[int]
     stale: list[Path]  # The work of another run, to remove first.

@@ -29,6 +29,8 @@ _JOB_LIST = "jobs.txt"
 
 @dataclass(frozen=True)
 class Submission:
+    """`submit` queued these jobs or, with `dry_run`, would have."""
+
     jobs: dict[str, str]  # Slurm's IDs of `fit`, `shards` and `merge`, for those that were submitted.
     commands: list[str]  # The shell commands that submit them.
 

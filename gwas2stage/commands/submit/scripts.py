@@ -25,6 +25,8 @@ def option_lines(groups: Iterable[Options]) -> list[str]:
 
 @dataclass(frozen=True)
 class Step:
+    """A step is one job or job array: the fit, the shards or the merge."""
+
     name: str
     command: str
     lines: list[str]  # Its options, as shell text.

@@ -1,7 +1,7 @@
 """The dense product of packed rows and int16 weights, on the matrix unit of Intel's Xeons since 2023.
 
 It multiplies signed bytes, so a weight is split into two and a call is unpacked into one. A tile register
-holds 16 rows of 64 bytes: 16 variants at 64 samples, or those samples' weights for 8 limbs, or the sums.
+holds 16 rows of 64 bytes: 16 variants at 64 samples, or those samples' weights for 8 terms, or the sums.
 """
 
 import ctypes
@@ -14,12 +14,12 @@ import numpy as np
 from llvmlite import ir
 
 from gwas2stage.arrays import Bytes, Ints
-from gwas2stage.compiled.jit import cpu, inline, kernel
-from gwas2stage.compiled.vectors import I8, I16, I64, Emitter, Value, at, emitted, like, prefetch
+from gwas2stage.compiled.jit import inline, kernel
+from gwas2stage.compiled.vectors import I8, I16, I64, Emitter, Value, at, cpu, emitted, like, prefetch
 from gwas2stage.products.packed import plain
 from gwas2stage.products.packed.layout import (
     CENTRED_CALLS,
-    GROUP_LIMBS,
+    GROUP_TERMS,
     TILE_VARIANTS,
     aligned_empty,
     aligned_zeros,
@@ -72,7 +72,7 @@ def _unpack_line(e: Emitter, packed: Value, calls: Value) -> None:
 def _add_steps(
     e: Emitter, calls: Value, weights: Value, apart: Value, sums: Value, steps: Value, groups: Value
 ) -> None:
-    """A tile of variants times one group of limbs, or two whose weights are `apart`."""
+    """A tile of variants times one group of terms, or two whose weights are `apart`."""
     for count in (1, 2):
         with e.if_then(e.icmp_signed("==", groups, I64(count))):
             for register in range(2 * count):
@@ -120,14 +120,14 @@ def _add_stride(
 def _multiply(
     addresses: Ints,
     rows: Ints,
-    limbs: int,
+    terms: int,
     weights: Ints,
     configuration: Bytes,
     calls: Ints,
     sums: Ints,
     out: Ints,
 ) -> None:
-    """`sums` start at zero: (tiles, groups of limbs, variants, a low and a high byte's for each limb)."""
+    """`sums` start at zero: (tiles, groups of terms, variants, a low and a high byte's for each term)."""
     _configure(at(configuration, 0))
     for first in range(0, len(rows), _PASS_TILES * TILE_VARIANTS):
         tiles = min(len(sums), (len(rows) - first) // TILE_VARIANTS)
@@ -136,9 +136,9 @@ def _multiply(
         for tile in range(tiles):
             for variant in range(TILE_VARIANTS):
                 row = rows[first + tile * TILE_VARIANTS + variant]
-                for limb in range(limbs):
-                    group, low = limb // GROUP_LIMBS, 2 * (limb % GROUP_LIMBS)
-                    out[row, limb] = sums[tile, group, variant, low] + (
+                for term in range(terms):
+                    group, low = term // GROUP_TERMS, 2 * (term % GROUP_TERMS)
+                    out[row, term] = sums[tile, group, variant, low] + (
                         sums[tile, group, variant, low + 1] << 8
                     )
                     sums[tile, group, variant, low] = sums[tile, group, variant, low + 1] = 0
@@ -146,23 +146,23 @@ def _multiply(
 
 
 class Product:
-    """A `DenseProduct` for where `is_usable`."""
+    """This `DenseProduct` runs only where `is_usable`."""
 
     sparse_share = 0.005
 
     def __init__(self, weights: Ints, multiply: Callable[..., None] = _multiply) -> None:
         self._multiply = multiply
-        lines, groups = padded(len(weights), 4 * _LINE) // (4 * _LINE), weights.shape[1] // GROUP_LIMBS
+        lines, groups = padded(len(weights), 4 * _LINE) // (4 * _LINE), weights.shape[1] // GROUP_TERMS
         halves = np.zeros((lines * 4 * _LINE, weights.shape[1]), "<i2")
         halves[: len(weights)] = (weights + 128) ^ 128  # The high byte makes up for a negative low one.
-        # A register's row holds four samples, side by side for each byte of the limbs.
-        by_sample = halves.view(np.int8).reshape(lines, _ROWS, 4, 4, groups, 2 * GROUP_LIMBS)
+        # A register's row holds four samples, side by side for each byte of the terms.
+        by_sample = halves.view(np.int8).reshape(lines, _ROWS, 4, 4, groups, 2 * GROUP_TERMS)
         arranged = by_sample.transpose(4, 0, 3, 1, 5, 2)
         self._weights = aligned_empty((groups, 4 * lines, _REGISTER_BYTES), np.int8)
         self._weights.reshape(arranged.shape)[:] = arranged
 
-    def __call__(self, addresses: Ints, rows: Ints, limbs: int, out: Ints) -> None:
+    def __call__(self, addresses: Ints, rows: Ints, terms: int, out: Ints) -> None:
         tiles = min(len(rows) // TILE_VARIANTS, _PASS_TILES)
         calls = aligned_empty((4 * _STRIDE_LINES, TILE_VARIANTS, _LINE), np.int8)
-        sums = aligned_zeros((tiles, len(self._weights), TILE_VARIANTS, 2 * GROUP_LIMBS), np.int32)
-        self._multiply(addresses, rows, limbs, self._weights, _CONFIGURATION, calls, sums, out)
+        sums = aligned_zeros((tiles, len(self._weights), TILE_VARIANTS, 2 * GROUP_TERMS), np.int32)
+        self._multiply(addresses, rows, terms, self._weights, _CONFIGURATION, calls, sums, out)

@@ -13,7 +13,7 @@ STRIDE_SAMPLES = 4 * STRIDE_BYTES
 LANES = 16  # Variants in a vector.
 TILE_VARIANTS = 32  # A dense product takes rows this many at a time.
 GROUP_SAMPLES = 16  # Samples whose weights are summed in 16 bits.
-GROUP_LIMBS = 8  # A sample's weights are read this many at a time.
+GROUP_TERMS = 8  # A sample's weights are read this many at a time.
 
 # BED's codes. A listing names the samples that differ from a baseline code, or only those that are missing.
 TWO_COPIES, MISSING, ONE_COPY, NO_COPY = range(4)
@@ -51,7 +51,7 @@ def sample_mask(samples: Ints, file_samples: int) -> Bytes:
 
 
 class Rows:
-    """The addresses of packed rows that may each be read `STRIDE_BYTES` past their end."""
+    """These are the addresses of packed rows that may each be read `STRIDE_BYTES` past their end."""
 
     def __init__(self, addresses: Ints, owners: object) -> None:
         self.addresses, self._owners = addresses, owners

@@ -15,8 +15,20 @@ import numpy as np
 from llvmlite import ir
 
 from gwas2stage.arrays import Ints
-from gwas2stage.compiled.jit import inline, kernel, target_machine
-from gwas2stage.compiled.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like, prefetch
+from gwas2stage.compiled.jit import inline, kernel
+from gwas2stage.compiled.vectors import (
+    I8,
+    I16,
+    I32,
+    I64,
+    Emitter,
+    Value,
+    at,
+    emitted,
+    like,
+    prefetch,
+    target_machine,
+)
 from gwas2stage.products.packed import plain
 from gwas2stage.products.packed.layout import (
     CENTRED_CALLS,
@@ -98,7 +110,7 @@ def _pair_sums(e: Emitter, tables: Value, offset: int, keys: list[Value]) -> lis
 
 @emitted
 def _write_keys(e: Emitter, addresses: Value, byte: Value, keys: Value) -> None:
-    """Turn 64 samples of a tile's rows on their side: the keys of each pair of samples."""
+    """Transpose 64 samples of a tile's rows into the keys of each pair of samples."""
     lanes = _vector().count
     for offset in _vector_offsets():
         vectors = [
@@ -188,12 +200,12 @@ def _add_stride(
     check=lambda multiply: plain.matches(partial(Product, multiply=multiply)),
 )
 def _multiply(
-    addresses: Ints, rows: Ints, limbs: int, weights: Ints, tables: Ints, keys: Ints, totals: Ints, out: Ints
+    addresses: Ints, rows: Ints, terms: int, weights: Ints, tables: Ints, keys: Ints, totals: Ints, out: Ints
 ) -> None:
     """`totals` start at zero. A column's has 16 pairs of variants' sums overlaid, and then the odd ones'."""
     bias, half = _BIAS * (len(weights) // GROUP_SAMPLES), TILE_VARIANTS // 2
-    for first_column in range(0, limbs, _PASS_PANELS * _TILE_COLUMNS):
-        columns = min(totals.shape[1], limbs - first_column)
+    for first_column in range(0, terms, _PASS_PANELS * _TILE_COLUMNS):
+        columns = min(totals.shape[1], terms - first_column)
         for first in range(0, len(weights), _STRIDE_SAMPLES):
             samples = min(_STRIDE_SAMPLES, len(weights) - first)
             for pair in range(samples // 2):
@@ -214,7 +226,7 @@ def _multiply(
 
 
 class Product:
-    """A `DenseProduct` for any CPU."""
+    """This `DenseProduct` runs on any CPU."""
 
     sparse_share = 0.03
 
@@ -222,10 +234,10 @@ class Product:
         self._multiply = multiply
         self._weights = weights
 
-    def __call__(self, addresses: Ints, rows: Ints, limbs: int, out: Ints) -> None:
-        panels = min(padded(limbs, _TILE_COLUMNS) // _TILE_COLUMNS, _PASS_PANELS)
+    def __call__(self, addresses: Ints, rows: Ints, terms: int, out: Ints) -> None:
+        panels = min(padded(terms, _TILE_COLUMNS) // _TILE_COLUMNS, _PASS_PANELS)
         pairs = _STRIDE_SAMPLES // 2
         tables = aligned_empty((panels, pairs, _TILE_COLUMNS, 8), np.int16)
         keys = aligned_empty((pairs, TILE_VARIANTS), np.int16)
         totals = aligned_zeros((len(rows) // TILE_VARIANTS, panels * _TILE_COLUMNS, TILE_VARIANTS), np.int32)
-        self._multiply(addresses, rows, limbs, self._weights, tables, keys, totals, out)
+        self._multiply(addresses, rows, terms, self._weights, tables, keys, totals, out)

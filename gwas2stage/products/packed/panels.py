@@ -11,11 +11,11 @@ from gwas2stage.arrays import Floats, Ints
 from gwas2stage.compiled.jit import MiscompiledError
 from gwas2stage.genotypes.source import DOSAGE_OF_CODE, Block, PackedBlock, Source
 from gwas2stage.products.interface import SQUARES, TOTAL, DenseProduct, Moments, Products, Reading, Weights
-from gwas2stage.products.packed import amx, bits, lookup, plain, sparse
-from gwas2stage.products.packed.fixed_point import LEVELS, Limbs, add_limbs, quantise
+from gwas2stage.products.packed import amx, calls, lookup, plain
+from gwas2stage.products.packed.fixed_point import LEVELS, Terms, add_terms, quantise
 from gwas2stage.products.packed.layout import (
-    GROUP_LIMBS,
     GROUP_SAMPLES,
+    GROUP_TERMS,
     NO_COPY,
     STRIDE_BYTES,
     TILE_VARIANTS,
@@ -35,12 +35,12 @@ _GATHERED_SHARE = 0.7  # Below this share of the file's samples, it pays to gath
 
 @cache
 def fastest_product() -> type[DenseProduct]:
-    """Of those that are right on this CPU. All give the same integers, so a failure costs only time."""
+    """Choose among the products that are right on this CPU. All give the same integers."""
     nothing = np.empty(0, np.int64)
     for unit in [amx, lookup] if amx.is_usable() else [lookup]:
         product: type[DenseProduct] = unit.Product
         try:  # The first call loads the kernel, or compiles and checks it.
-            product(np.zeros((GROUP_SAMPLES, GROUP_LIMBS), np.int16))(
+            product(np.zeros((GROUP_SAMPLES, GROUP_TERMS), np.int16))(
                 nothing, nothing, 0, np.empty((0, 0), np.int32)
             )
         except MiscompiledError as error:
@@ -68,8 +68,8 @@ class _Panel:
         self._samples, self._mask, self._rounds = len(places), sample_mask(places, width), rounds
         self._places, self._pieces, self._width = places, pieces, padded(width, GROUP_SAMPLES)
         self._fine = [is_fine for is_fine, (_, values) in zip(fine, pieces, strict=True) for _ in values.T]
-        self._levels: dict[int, tuple[Limbs, DenseProduct]] = {}
-        self._glimpsed = int((places // 4 % sparse.glimpse_step(len(self._mask)) < STRIDE_BYTES).sum())
+        self._levels: dict[int, tuple[Terms, DenseProduct]] = {}
+        self._sampled = int((places // 4 % calls.sampling_step(len(self._mask)) < STRIDE_BYTES).sum())
         self._product, self._lock = fastest_product(), threading.Lock()
 
     def _columns(self) -> Iterator[Floats]:
@@ -81,41 +81,34 @@ class _Panel:
                 column[slice(len(places)) if whole else places] = weights
                 yield column
 
-    def _level(self, level: int) -> tuple[Limbs, DenseProduct]:
+    def _level(self, level: int) -> tuple[Terms, DenseProduct]:
         with self._lock:
             if level not in self._levels:
-                limbs = quantise(self._columns(), self._fine, self._width, level, self._rounds[0])
-                self._levels[level] = limbs, self._product(limbs.weights)
+                terms = quantise(self._columns(), self._fine, self._width, level, self._rounds[0])
+                self._levels[level] = terms, self._product(terms.weights)
             return self._levels[level]
 
     def read(self, rows: Rows, levels: list[int] | None = None, coarser: Floats | None = None) -> "_Reading":
         """At the panel's first level, or at the first of `levels` given the sums of the one before."""
         level, *coming = levels or self._rounds
-        (limbs, multiply), count = self._level(level), len(rows)
+        (terms, multiply), count = self._level(level), len(rows)
         moments = _uncounted(self._samples, count)
         dense = np.empty(count + 1, np.int64)
-        products = np.empty((2, count, limbs.weights.shape[1]), np.int32)
-        sparse.sparse_products(
-            rows.addresses,
-            self._mask,
-            self._glimpsed,
-            multiply.sparse_share,
-            limbs.weights,
-            limbs.weight_totals,
-            np.empty(self._samples + sparse.SPARE_ENTRIES, np.int32),
-            moments.sums,
-            dense,
-            products,
+        products = np.empty((2, count, terms.weights.shape[1]), np.int32)
+        entries = np.empty(self._samples + calls.SPARE_ENTRIES, np.int32)
+        rarity, weights = (self._sampled, multiply.sparse_share), (terms.weights, terms.weight_totals)
+        calls.sparse_products(
+            rows.addresses, self._mask, *rarity, *weights, entries, moments.sums, dense, products
         )
-        if dense[-1] and len(limbs.columns):
+        if dense[-1] and len(terms.columns):
             chosen = filled(dense[: dense[-1]], TILE_VARIANTS)
-            multiply(rows.addresses[chosen], chosen, len(limbs.columns), products[0])
+            multiply(rows.addresses[chosen], chosen, len(terms.columns), products[0])
         kinds = 1 if moments.observed.min(initial=self._samples) == self._samples else 2
-        sums = np.zeros((kinds, len(limbs.totals), count)) if coarser is None else coarser
-        add_limbs(
-            products, moments.observed, self._samples, limbs.weight_totals, limbs.columns, limbs.scales, sums
+        sums = np.zeros((kinds, len(terms.totals), count)) if coarser is None else coarser
+        add_terms(
+            products, moments.observed, self._samples, terms.weight_totals, terms.columns, terms.scales, sums
         )
-        return _Reading(moments, Products(sums, limbs.totals, limbs.steps), self, rows, level, coming)
+        return _Reading(moments, Products(sums, terms.totals, terms.steps), self, rows, level, coming)
 
 
 @dataclass(frozen=True)
@@ -140,10 +133,12 @@ class _Reading:
 
 
 class Panels:
+    """The weights lie on the file's own rows or, for few of its samples, on rows gathered from them."""
+
     def __init__(self, weights: Weights) -> None:
         self._file_samples, count = weights.file_samples, len(weights.samples)
         shared = weights.columns[0][1]
-        # In a small study, one limb for each covariate would be too coarse for most variants.
+        # In a small study, one term for each covariate would be too coarse for most variants.
         levels = list(range(int(count**2 < 7e6 * shared.shape[1]), len(LEVELS)))
         # A small subset adds little of the error, so it waits for one round.
         at_once, later = [*levels, levels[-1]], [levels[0], *levels]
@@ -179,7 +174,7 @@ class Panels:
 
 
 class Counter:
-    """The moments and the carriers of some samples."""
+    """It counts the calls of some samples, and lists their carriers."""
 
     def __init__(self, samples: Ints, file_samples: int) -> None:
         self._samples, self._mask = samples, sample_mask(samples, file_samples)
@@ -188,19 +183,18 @@ class Counter:
 
     def moments(self, block: PackedBlock) -> Moments:
         rows, moments = Rows.of(block.rows), _uncounted(len(self._samples), len(block))
-        bits.count_calls(rows.addresses, self._mask, moments.samples, moments.sums)
+        calls.count_calls(rows.addresses, self._mask, moments.samples, moments.sums)
         return moments
 
     def carriers(
         self, block: PackedBlock, variants: Ints, major: Ints, moments: Moments
     ) -> tuple[Ints, Ints, Floats]:
-        """For `variants`, the dosages that differ from `major` (0 or 2): row starts, samples and values."""
         two = (moments.sums[SQUARES] - moments.sums[TOTAL]) / 2
         differing = np.where(major == 2, moments.samples - two, moments.sums[TOTAL] - two + moments.missing)
         starts = np.append(0, np.cumsum(differing)).astype(np.int64)
-        entries = np.empty(starts[-1] + sparse.SPARE_ENTRIES, np.int32)
+        entries = np.empty(starts[-1] + calls.SPARE_ENTRIES, np.int32)
         rows = Rows.of(block.rows).take(variants)
-        sparse.list_carriers(rows.addresses, self._mask, np.where(major == 2, TWO_COPIES, NO_COPY), entries)
+        calls.list_carriers(rows.addresses, self._mask, np.where(major == 2, TWO_COPIES, NO_COPY), entries)
         entries = entries[: starts[-1]]
         return starts, self._rank.take(entries >> 2), DOSAGE_OF_CODE.take(entries & 3)
 
@@ -208,4 +202,4 @@ class Counter:
 def blanker(heterozygous: Ints, every: Ints, file_samples: int) -> Callable[[PackedBlock], None]:
     """A function that makes missing the heterozygous calls of some samples, and every call of others."""
     masks = sample_mask(heterozygous, file_samples), sample_mask(every, file_samples)
-    return lambda block: bits.blank_calls(block.rows, *masks)
+    return lambda block: calls.blank_calls(block.rows, *masks)

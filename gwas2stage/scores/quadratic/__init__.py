@@ -13,7 +13,7 @@ from gwas2stage.models.mixed.structure import ScaledPrecision
 from gwas2stage.models.mixed.tridiagonal import TridiagonalPrecision
 from gwas2stage.models.regression import Precision
 from gwas2stage.scores.quadratic.dense import RootSquares, RotatedSquares
-from gwas2stage.scores.quadratic.sparse import BlockSquares, FactorSquares, block_squares
+from gwas2stage.scores.quadratic.sparse import FactorSquares, FamilySquares, family_squares
 
 
 class _Part(Protocol):
@@ -28,11 +28,11 @@ def _parts(samples: Ints, precisions: list[Any]) -> list[_Part]:
     first, count = precisions[0], len(samples)
     if isinstance(first, GroupPrecision):
         alone = Families(count, np.arange(count), np.ones(count, np.intp))
-        return [BlockSquares(samples, alone, np.array([p.weights[p.groups] for p in precisions]), 1)]
+        return [FamilySquares(samples, alone, np.array([p.weights[p.groups] for p in precisions]), 1)]
     if isinstance(first, SparsePrecision):
         entries, inflation = np.array([p.entries for p in precisions]), max(p.inflation for p in precisions)
         large = [FactorSquares(samples, [p.factor for p in precisions])] if first.factor else []
-        return [*block_squares(samples, first.families, entries, inflation), *large]
+        return [*family_squares(samples, first.families, entries, inflation), *large]
     if isinstance(first, TridiagonalPrecision):
         alone_root = first.triangular() if len(precisions) == 1 else None
         return [RootSquares(samples, [alone_root]) if alone_root else RotatedSquares(samples, precisions)]
@@ -40,7 +40,7 @@ def _parts(samples: Ints, precisions: list[Any]) -> list[_Part]:
 
 
 class WeightedSquares:
-    """For the `precisions` of one regression, on `samples` of the genotype file. Thread-safe."""
+    """It gives g'Wg for the `precisions` of one regression, on `samples` of the file, in any thread."""
 
     def __init__(self, samples: Ints, precisions: Sequence[Precision]) -> None:
         scaled = cast(Sequence[ScaledPrecision], precisions)

@@ -39,7 +39,7 @@ class _DenseSquares(ABC):
 
 
 class RootSquares(_DenseSquares):
-    """In panels that skip the root's zeros. SciPy's triangular product would hold the GIL."""
+    """It gives |R'g|^2 in panels that skip the zeros of W's root R. SciPy's product would hold the GIL."""
 
     def __init__(self, samples: Ints, precisions: Sequence[DensePrecision]) -> None:
         super().__init__(samples, max(precision.inflation for precision in precisions))
@@ -60,6 +60,8 @@ class RootSquares(_DenseSquares):
 
 
 class RotatedSquares(_DenseSquares):
+    """It rotates g once, to the basis in which every fit's covariance is tridiagonal."""
+
     def __init__(self, samples: Ints, precisions: Sequence[TridiagonalPrecision]) -> None:
         super().__init__(samples, max(precision.inflation for precision in precisions))
         self._reduction = precisions[0].reduction

@@ -1,4 +1,4 @@
-"""g'Wg for a W of small blocks, and for one held as a sparse factor."""
+"""g'Wg for a W of small families, and for one held as a sparse factor."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +11,11 @@ from gwas2stage.genotypes.source import Block, PackedBlock
 from gwas2stage.models.mixed.factor import SparseFactor
 from gwas2stage.models.mixed.sparse import Families
 from gwas2stage.products.packed.layout import LANES, Rows, aligned_zeros, filled, padded
-from gwas2stage.products.packed.transpose import sideways_scratch
+from gwas2stage.products.packed.transpose import transposed_scratch
 from gwas2stage.scores.quadratic import tiles
 
 _CACHED_BYTES = 2**20
-_LARGEST_SINGLE_BLOCK = 8  # The runs of larger blocks have too many terms for single precision.
+_LARGEST_SINGLE_FAMILY = 8  # The runs of larger families have too many terms for single precision.
 _SPAN_TOLERANCE = 5e-8
 
 
@@ -41,7 +41,7 @@ def _spanning_rows(rows: Floats, tolerances: Floats) -> tuple[Floats, Floats]:
     return np.array(span), np.transpose(coefficients)
 
 
-class _SinglePrecisionBlocks:
+class _SinglePrecisionFamilies:
     """All the fits in one pass over packed rows."""
 
     def __init__(self, places: Ints, starts: Ints, columns: Ints, weights: Floats) -> None:
@@ -67,63 +67,60 @@ class _SinglePrecisionBlocks:
         common = np.square(np.round(means) - means)
         centres = np.stack([means.reshape(-1, LANES), -common.reshape(-1, LANES)], axis=1)
         rows, sums = Rows.of(block.rows), []
-        addresses, sideways = filled(rows.addresses, LANES), sideways_scratch(block.samples)
+        addresses, transposed = filled(rows.addresses, LANES), transposed_scratch(block.samples)
         scratch = aligned_zeros((2 * tiles.RUN, LANES), np.float32)
+        layout = self._places, self._starts, self._pairs
         for panel in self._panels:
             totals = np.zeros((len(centres), panel.shape[1], LANES))
-            tiles.block_sums(
-                addresses,
-                sideways,
-                self._places,
-                self._starts,
-                self._pairs,
-                panel,
-                self._scales,
-                centres,
-                scratch,
-                totals,
-            )
+            tiles.family_sums(addresses, transposed, *layout, panel, self._scales, centres, scratch, totals)
             sums.append(totals.transpose(1, 0, 2).reshape(-1, len(means)))
         return (self._coefficients @ (np.concatenate(sums) + np.outer(self._totals, common)))[:, : len(block)]
 
 
-class BlockSquares:
-    def __init__(self, samples: Ints, blocks: Families, entries: Floats, inflation: float) -> None:
-        self._places, self._weights = samples[blocks.members], entries * blocks.multiplicities
-        self._starts = np.append(0, blocks.on_diagonal + 1).astype(np.int32)
-        self._indices = blocks.member_columns.astype(np.int32)
+class FamilySquares:
+    """It gives g'Wg for each fit's `entries` of W, which are zero between families."""
+
+    def __init__(self, samples: Ints, families: Families, entries: Floats, inflation: float) -> None:
+        self._places, self._weights = samples[families.members], entries * families.multiplicities
+        self._starts = np.append(0, families.on_diagonal + 1).astype(np.int32)
+        self._indices = families.member_columns.astype(np.int32)
         self._single = None
-        if suits_single_precision(len(self._places), inflation) and blocks.sizes[-1] <= _LARGEST_SINGLE_BLOCK:
-            self._single = _SinglePrecisionBlocks(self._places, self._starts, self._indices, self._weights)
+        if (
+            suits_single_precision(len(self._places), inflation)
+            and families.sizes[-1] <= _LARGEST_SINGLE_FAMILY
+        ):
+            self._single = _SinglePrecisionFamilies(self._places, self._starts, self._indices, self._weights)
         self._batch = _batch_size(len(self._places))
         self.working_bytes = 8 * len(self._places) * self._batch
 
     def __call__(self, block: Block, means: Floats, exact: bool) -> Floats:
         if self._single and not exact and isinstance(block, PackedBlock):
             return self._single(block, means)
-        out = np.zeros((len(self._weights), padded(len(block), LANES)))
+        out, scratch = np.zeros((len(self._weights), padded(len(block), LANES))), np.empty(LANES)
         for start in range(0, len(block), self._batch):
             batch = slice(start, start + self._batch)
             dosages = tiles.centred(block, batch, self._places, means)
             for weights, sums in zip(self._weights, out, strict=True):
-                tiles.quadratic_forms(self._starts, self._indices, weights, dosages, sums[batch])
+                tiles.quadratic_forms(self._starts, self._indices, weights, dosages, scratch, sums[batch])
         return out[:, : len(block)]
 
 
-def block_squares(samples: Ints, blocks: Families, entries: Floats, inflation: float) -> list[BlockSquares]:
-    """For the small blocks and for the others, given each fit's `entries`."""
-    sizes = np.split(blocks.sizes, [np.searchsorted(blocks.sizes, _LARGEST_SINGLE_BLOCK, "right")])
-    members = np.split(blocks.members, [sizes[0].sum()])
+def family_squares(
+    samples: Ints, families: Families, entries: Floats, inflation: float
+) -> list[FamilySquares]:
+    """For the small families and for the others, given each fit's `entries`."""
+    sizes = np.split(families.sizes, [np.searchsorted(families.sizes, _LARGEST_SINGLE_FAMILY, "right")])
+    members = np.split(families.members, [sizes[0].sum()])
     parts = np.split(entries, [sizes[0] @ (sizes[0] + 1) // 2], axis=1)
     return [
-        BlockSquares(samples, Families(blocks.samples, members[half], sizes[half]), parts[half], inflation)
+        FamilySquares(samples, Families(families.samples, members[half], sizes[half]), parts[half], inflation)
         for half in (0, 1)
         if len(sizes[half])
     ]
 
 
 class Solver:
-    """g'(L D L')^-1 g for each column g, given the part of a unit triangular L below its diagonal, and D."""
+    """It gives g'(L D L')^-1 g for each column g, from D and what a unit L has below its diagonal."""
 
     def __init__(self, below: Any, pivots: Floats) -> None:
         below = sparse.csr_array(below)
@@ -136,6 +133,8 @@ class Solver:
 
 
 class FactorSquares:
+    """It gives g'Wg for each fit, by solving with the sparse factor of its covariance."""
+
     def __init__(self, samples: Ints, factors: Sequence[SparseFactor]) -> None:
         # Fits of one pattern are eliminated in one order.
         nodes = factors[0].nodes[np.argsort(factors[0].lu.perm_c)]

@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.compiled.jit import kernel
-from gwas2stage.compiled.vectors import I8, I16, I32, I64, Emitter, Value, at, emitted, like
+from gwas2stage.compiled.vectors import I16, I32, I64, Emitter, Value, at, emitted, like
 from gwas2stage.genotypes.source import Block, PackedBlock
 from gwas2stage.products.packed.layout import LANES, Rows, aligned_zeros, filled
-from gwas2stage.products.packed.transpose import sideways_scratch, turn, word_address
+from gwas2stage.products.packed.transpose import transpose, transposed_scratch, word_address
 
 Singles = NDArray[np.float32]
 
@@ -24,8 +24,8 @@ def _index(e: Emitter, address: Value, position: Value) -> Value:
     return e.sext(e.read(I32, e.step(address, position, 4)), I64)
 
 
-def _centred_calls(e: Emitter, sideways: Value, place: Value, means: Value) -> Value:
-    words = e.read(_WORDS, word_address(e, sideways, place))
+def _centred_calls(e: Emitter, codes: Value, place: Value, means: Value) -> Value:
+    words = e.read(_WORDS, word_address(e, codes, place))
     shift = e.spread(e.trunc(e.shl(e.and_(place, I64(15)), I64(1)), I32), LANES)
     calls = e.and_(e.lshr(words, shift), like(words, 3))
     is_missing = e.icmp_signed("==", calls, like(calls, 3))
@@ -33,17 +33,13 @@ def _centred_calls(e: Emitter, sideways: Value, place: Value, means: Value) -> V
 
 
 @emitted
-def _decode_run(e: Emitter, sideways: Value, places: Value, means: Value, target: Value) -> None:
+def _decode_run(e: Emitter, codes: Value, places: Value, means: Value, target: Value) -> None:
     centre = e.read(_SINGLES, means)
     with e.loop(I64(0), I64(RUN)) as sample:
-        later = word_address(e, sideways, _index(e, places, e.add(sample, I64(RUN))))
-        e.builtin(
-            "llvm.prefetch.p0", ir.VoidType(), e.inttoptr(later, I8.as_pointer()), I32(0), I32(3), I32(1)
-        )
-        e.write(
-            _centred_calls(e, sideways, _index(e, places, sample), centre),
-            e.step(target, sample, 4 * LANES),
-        )
+        later = word_address(e, codes, _index(e, places, e.add(sample, I64(RUN))))
+        e.prefetch(later, cache=1)
+        calls = _centred_calls(e, codes, _index(e, places, sample), centre)
+        e.write(calls, e.step(target, sample, 4 * LANES))
 
 
 @emitted
@@ -79,9 +75,9 @@ def _add_run(
     "int64[::1], int32[:, ::1], int32[::1], int64[::1], int16[:, ::1], float32[:, ::1], float64[::1],"
     " float32[:, :, ::1], float32[:, ::1], float64[:, :, ::1]"
 )
-def block_sums(
+def family_sums(
     addresses: Ints,
-    sideways: Ints,
+    codes: Ints,
     places: Ints,
     starts: Ints,
     pairs: Ints,
@@ -97,9 +93,9 @@ def block_sums(
     holds the last two runs. `places` goes on for one more run. centres[tile]: the means, then the offsets.
     """
     for tile in range(len(totals)):
-        turn(addresses, tile * LANES, sideways)
+        transpose(addresses, tile * LANES, codes)
         for run in range(len(scales)):
-            _decode_run(at(sideways, 0), at(places, run * RUN), at(centres, tile), at(decoded, run % 2 * RUN))
+            _decode_run(at(codes, 0), at(places, run * RUN), at(centres, tile), at(decoded, run % 2 * RUN))
             _add_run(
                 at(decoded, 0),
                 at(pairs, starts[run]),
@@ -113,17 +109,17 @@ def block_sums(
 
 
 @emitted
-def _write_centred(e: Emitter, sideways: Value, place: Value, means: Value, target: Value) -> None:
-    e.write(_centred_calls(e, sideways, place, e.read(_DOUBLES, means)), target)
+def _write_centred(e: Emitter, codes: Value, place: Value, means: Value, target: Value) -> None:
+    e.write(_centred_calls(e, codes, place, e.read(_DOUBLES, means)), target)
 
 
 @kernel("int64[::1], int32[:, ::1], int64[::1], float64[::1], float64[:, ::1]")
-def _centre_calls(addresses: Ints, sideways: Ints, places: Ints, means: Floats, out: Floats) -> None:
+def _centre_calls(addresses: Ints, codes: Ints, places: Ints, means: Floats, out: Floats) -> None:
     for first in range(0, len(addresses), LANES):
-        turn(addresses, first, sideways)
+        transpose(addresses, first, codes)
         for row in range(len(places)):
             if places[row] >= 0:
-                _write_centred(at(sideways, 0), places[row], at(means, first), at(out, row, first))
+                _write_centred(at(codes, 0), places[row], at(means, first), at(out, row, first))
 
 
 @kernel("float64[:, ::1], int64[::1], float64[::1], float64[:, ::1]")
@@ -142,70 +138,51 @@ def centred(block: Block, variants: slice, places: Ints, means: Floats) -> Float
     out = aligned_zeros((len(places), len(means)), np.float64)
     if isinstance(block, PackedBlock):
         rows = Rows.of(block.rows[variants])
-        _centre_calls(filled(rows.addresses, LANES), sideways_scratch(block.samples), places, means, out)
+        _centre_calls(filled(rows.addresses, LANES), transposed_scratch(block.samples), places, means, out)
     else:
         _centre_dosages(np.require(block.values[variants], float, ["C", "W"]), places, means, out)
     return out
 
 
+@emitted
 def _row_product(
-    e: Emitter, starts: Value, indices: Value, values: Value, matrix: Value, stride: Value
-) -> Value:
+    e: Emitter, starts: Value, indices: Value, values: Value, matrix: Value, stride: Value, out: Value
+) -> None:
+    """One compressed row times sixteen columns of `matrix`."""
     total = e.running_sum(_DOUBLES)
     with e.loop(_index(e, starts, I64(0)), _index(e, starts, I64(1))) as entry:
         other = e.read(_DOUBLES, e.add(matrix, e.mul(_index(e, indices, entry), stride)))
         value = e.spread(e.read(_F64, e.step(values, entry, 8)), LANES)
         e.store(e.multiply_add(other, value, e.load(total)), total)
-    return e.load(total)
+    e.write(e.load(total), out)
 
 
 @emitted
-def _add_bilinear(
-    e: Emitter,
-    starts: Value,
-    indices: Value,
-    values: Value,
-    matrix: Value,
-    stride: Value,
-    own: Value,
-    out: Value,
-) -> None:
-    product = _row_product(e, starts, indices, values, matrix, stride)
-    e.write(e.multiply_add(product, e.read(_DOUBLES, own), e.read(_DOUBLES, out)), out)
-
-
-@kernel("int32[::1], int32[::1], float64[::1], float64[:, ::1], float64[::1]")
-def quadratic_forms(starts: Ints, indices: Ints, values: Floats, dosages: Floats, out: Floats) -> None:
-    """out += g'Ag for each column g, with A in compressed rows."""
-    for first in range(0, len(out), LANES):
-        for row in range(len(dosages)):
-            _add_bilinear(
-                at(starts, row),
-                at(indices, 0),
-                at(values, 0),
-                at(dosages, 0, first),
-                dosages.strides[0],
-                at(dosages, row, first),
-                at(out, first),
-            )
+def _add_product(e: Emitter, left: Value, right: Value, out: Value) -> None:
+    e.write(e.multiply_add(*(e.read(_DOUBLES, address) for address in (left, right, out))), out)
 
 
 @emitted
-def _add_solved(
-    e: Emitter,
-    starts: Value,
-    indices: Value,
-    values: Value,
-    weight: Value,
-    own: Value,
-    solved: Value,
-    row: Value,
-    out: Value,
-) -> None:
-    result = e.fsub(e.read(_DOUBLES, own), _row_product(e, starts, indices, values, solved, I64(8 * LANES)))
-    e.write(result, e.step(solved, row, 8 * LANES))
+def _add_solved(e: Emitter, own: Value, solved: Value, weight: Value, out: Value) -> None:
+    """`solved` holds the row's product, and then the row of the solution."""
+    result = e.fsub(e.read(_DOUBLES, own), e.read(_DOUBLES, solved))
+    e.write(result, solved)
     weighted = e.fmul(result, e.spread(e.read(_F64, weight), LANES))
     e.write(e.multiply_add(weighted, result, e.read(_DOUBLES, out)), out)
+
+
+@kernel("int32[::1], int32[::1], float64[::1], float64[:, ::1], float64[::1], float64[::1]")
+def quadratic_forms(
+    starts: Ints, indices: Ints, values: Floats, g: Floats, scratch: Floats, out: Floats
+) -> None:
+    """out += g'Ag for each column of g, with A in compressed rows. `scratch` holds one vector."""
+    product = at(scratch, 0)
+    for first in range(0, len(out), LANES):
+        for row in range(len(g)):
+            _row_product(
+                at(starts, row), at(indices, 0), at(values, 0), at(g, 0, first), g.strides[0], product
+            )
+            _add_product(product, at(g, row, first), at(out, first))
 
 
 @kernel("int32[::1], int32[::1], float64[::1], float64[::1], float64[:, ::1], float64[:, ::1], float64[::1]")
@@ -215,13 +192,6 @@ def solved_squares(
     """out += the weighted squares of (I + L)^-1 g, with L strictly lower. `solved` is scratch."""
     for first in range(0, len(out), LANES):
         for row in range(len(dosages)):
-            _add_solved(
-                at(starts, row),
-                at(indices, 0),
-                at(values, 0),
-                at(weights, row),
-                at(dosages, row, first),
-                at(solved, 0),
-                row,
-                at(out, first),
-            )
+            own = at(solved, row)
+            _row_product(at(starts, row), at(indices, 0), at(values, 0), at(solved, 0), 8 * LANES, own)
+            _add_solved(at(dosages, row, first), own, at(weights, row), at(out, first))
