@@ -110,7 +110,7 @@ class Emitter:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), arguments)
 
-    def prefetch(self, address: Value, cache: int) -> None:
+    def bring_in(self, address: Value, cache: int) -> None:
         """Start to bring a line into the L1 or L2 cache. An address that is not mapped does no harm."""
         pointer = self.inttoptr(address, I8.as_pointer())
         self.builtin("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(4 - cache), I32(1))
@@ -128,7 +128,7 @@ def emitted(emit: Callable[..., Value]) -> Callable[..., int]:
 lowest_bit = emitted(lambda e, word: e.cttz(word, ir.IntType(1)(0)))
 bit_count = emitted(lambda e, word: e.ctpop(word))
 word_at = emitted(lambda e, address: e.read(I64, address))
-prefetch = emitted(lambda e, address: e.prefetch(address, cache=2))
+prefetch = emitted(lambda e, address: e.bring_in(address, cache=2))
 
 
 def _element_address(e: Emitter, data: Value, strides: list[Value], indices: list[Value]) -> Value:

@@ -37,7 +37,7 @@ def _decode_run(e: Emitter, codes: Value, places: Value, means: Value, target: V
     centre = e.read(_SINGLES, means)
     with e.loop(I64(0), I64(RUN)) as sample:
         later = word_address(e, codes, _index(e, places, e.add(sample, I64(RUN))))
-        e.prefetch(later, cache=1)
+        e.bring_in(later, cache=1)
         calls = _centred_calls(e, codes, _index(e, places, sample), centre)
         e.write(calls, e.step(target, sample, 4 * LANES))
 
