@@ -12,7 +12,7 @@ from gwas2stage.commands.merge import as_ranges, load_states
 from gwas2stage.commands.submit import slurm
 from gwas2stage.commands.submit.checks import Remaining, check_inputs, remaining_work
 from gwas2stage.commands.submit.options import SlurmOptions
-from gwas2stage.commands.submit.scripts import FOLDER, Step, after, option_lines, shell_commands
+from gwas2stage.commands.submit.slurm import FOLDER, Step, after, option_lines, shell_commands
 from gwas2stage.engine.request import Request
 from gwas2stage.engine.workspace import Workspace, remove
 from gwas2stage.errors import InputError, UsageError
