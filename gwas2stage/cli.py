@@ -81,6 +81,8 @@ class _Command(click.Command):
             parameters.append(click.Argument(["words"], metavar=usage, nargs=-1 if "..." in usage else 1))
 
         def call(words: Any = (), **options: Any) -> None:
+            if options.get("out", "") is None and name in ("scan", "sets"):  # Only Python may do without.
+                raise UsageError("--out is required")
             getattr(gwas2stage, name)(*([words] if isinstance(words, str) else words), **options)
 
         super().__init__(name, None, _submit if name == "submit" else call, parameters, declared.help)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from gwas2stage.options.genotypes import MAX_POSITION
 _MOST_LINE_BYTES = 2**26  # Room for a structural variant's spelt-out allele.
 _READ_BYTES = 2**20
 _STANDARD_FIELDS = 6  # Later ones may be free text.
+_HEADER_LINE = re.compile(rb"\s*(#|CHROM\s|$)", re.IGNORECASE)
 _PVAR_NAMES = "POS", "ID", "ALT", "REF"  # CHROM comes first.
 _BIM_COLUMNS = {5: (0, 2, 1, 3, 4), 6: (0, 3, 1, 4, 5)}  # Without a header, by the number of fields.
 
@@ -127,9 +129,7 @@ def read_records(path: Path, least_fields: int, header: bool = True) -> Iterator
 def _header_lines(path: Path) -> Iterator[bytes]:
     with _opened(path) as stream:
         lines = iter(lambda: stream.readline(_MOST_LINE_BYTES).removeprefix(codecs.BOM_UTF8), b"")
-        yield from takewhile(
-            lambda line: line.upper().split()[:1] in ([], [b"CHROM"]) or line.lstrip()[:1] == b"#", lines
-        )
+        yield from takewhile(_HEADER_LINE.match, lines)
 
 
 def read_chr_set(pvar: Path) -> int | None:

@@ -20,7 +20,7 @@ from llvmlite import ir
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.compiled.vectors import I64, Emitter, Value, at, emitted
-from gwas2stage.products.packed.layout import aligned_empty, padded
+from gwas2stage.genotypes.packed.layout import aligned_empty, padded
 from gwas2stage.stats.tails import LN10
 
 _STEP, _MOST_NODES, _NEGLIGIBLE = 0.1, 400, 1e-13

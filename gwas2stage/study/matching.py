@@ -53,8 +53,8 @@ class _Arranged(Source):
         block = self._source.read(locators)
         if self._order is None:
             return block
-        from gwas2stage.products.packed.layout import Rows
-        from gwas2stage.products.packed.transpose import gather
+        from gwas2stage.genotypes.packed.layout import Rows
+        from gwas2stage.genotypes.packed.transpose import gather
 
         assert isinstance(block, PackedBlock)
         rows = gather(Rows.of(block.rows), self._order, block.samples)

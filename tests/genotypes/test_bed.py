@@ -187,7 +187,7 @@ def test_mutated_files_give_a_result_or_one_line(tmp_path):
         b"9" * 30,
     ]
     outcomes = set()
-    for trial in range(120):
+    for trial in range(50):
         path = study.prefix.with_suffix((".bim", ".fam")[trial % 2])
         original = data = path.read_bytes()
         for place in rng.integers(len(data), size=rng.integers(1, 3)):

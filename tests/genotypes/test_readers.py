@@ -263,9 +263,7 @@ def test_bgen_dosages_keep_their_digits(tmp_path, bits, compression):
 
 @pytest.mark.parametrize("ref", ["first", "last"])
 @pytest.mark.parametrize(("bits", "compression"), [(8, "zlib"), (8, "zstd"), (16, "zlib"), (16, "zstd")])
-def test_simple_bgen_records_skip_the_library_and_agree_with_it(
-    tmp_path, monkeypatch, bits, compression, ref
-):
+def test_simple_bgen_records_agree_with_the_library(tmp_path, monkeypatch, bits, compression, ref):
     rng = np.random.default_rng(bits)
     probabilities = rng.dirichlet([0.2, 0.2, 0.2], (5, 101))
     probabilities[rng.random((5, 101)) < 0.05] = NA

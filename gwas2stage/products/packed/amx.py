@@ -16,8 +16,7 @@ from llvmlite import ir
 from gwas2stage.arrays import Bytes, Ints
 from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.compiled.vectors import I8, I16, I64, Emitter, Value, at, cpu, emitted, like, prefetch
-from gwas2stage.products.packed import plain
-from gwas2stage.products.packed.layout import (
+from gwas2stage.genotypes.packed.layout import (
     CENTRED_CALLS,
     GROUP_TERMS,
     TILE_VARIANTS,
@@ -25,6 +24,7 @@ from gwas2stage.products.packed.layout import (
     aligned_zeros,
     padded,
 )
+from gwas2stage.products.packed import plain
 
 _ROWS, _LINE = 16, 64
 _REGISTER_BYTES = _ROWS * _LINE

@@ -23,8 +23,7 @@ from gwas2stage.compiled.vectors import (
     lowest_bit,
     word_at,
 )
-from gwas2stage.products.interface import OBSERVED, SQUARES, TOTAL
-from gwas2stage.products.packed.layout import (
+from gwas2stage.genotypes.packed.layout import (
     CENTRED_CALLS,
     GROUP_TERMS,
     MISSING,
@@ -33,6 +32,7 @@ from gwas2stage.products.packed.layout import (
     STRIDE_BYTES,
     TWO_COPIES,
 )
+from gwas2stage.products.interface import OBSERVED, SQUARES, TOTAL
 
 _HALF = STRIDE_BYTES // 2
 _LINE, _BYTES = ir.VectorType(I64, _HALF // 8), ir.VectorType(I8, _HALF)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.compiled.jit import kernel
-from gwas2stage.products.packed.layout import GROUP_SAMPLES, GROUP_TERMS, LANES, aligned_zeros, padded
+from gwas2stage.genotypes.packed.layout import GROUP_SAMPLES, GROUP_TERMS, LANES, aligned_zeros, padded
 
 # The terms of a covariate and of an outcome, at each level of precision.
 LEVELS = ((1, 2), (2, 2), (3, 3), (4, 4))

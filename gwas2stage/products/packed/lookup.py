@@ -29,8 +29,7 @@ from gwas2stage.compiled.vectors import (
     prefetch,
     target_machine,
 )
-from gwas2stage.products.packed import plain
-from gwas2stage.products.packed.layout import (
+from gwas2stage.genotypes.packed.layout import (
     CENTRED_CALLS,
     GROUP_SAMPLES,
     TILE_VARIANTS,
@@ -38,6 +37,7 @@ from gwas2stage.products.packed.layout import (
     aligned_zeros,
     padded,
 )
+from gwas2stage.products.packed import plain
 
 _TILE_COLUMNS = 5  # Their sums for a tile of variants stay in registers.
 _STRIDE_SAMPLES = 256  # Their keys stay in the L1 cache.

@@ -9,11 +9,7 @@ import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.compiled.jit import MiscompiledError
-from gwas2stage.genotypes.source import DOSAGE_OF_CODE, Block, PackedBlock, Source
-from gwas2stage.products.interface import SQUARES, TOTAL, DenseProduct, Moments, Products, Reading, Weights
-from gwas2stage.products.packed import amx, calls, lookup, plain
-from gwas2stage.products.packed.fixed_point import LEVELS, Terms, add_terms, quantise
-from gwas2stage.products.packed.layout import (
+from gwas2stage.genotypes.packed.layout import (
     GROUP_SAMPLES,
     GROUP_TERMS,
     NO_COPY,
@@ -25,7 +21,11 @@ from gwas2stage.products.packed.layout import (
     padded,
     sample_mask,
 )
-from gwas2stage.products.packed.transpose import gather
+from gwas2stage.genotypes.packed.transpose import gather
+from gwas2stage.genotypes.source import DOSAGE_OF_CODE, Block, PackedBlock, Source
+from gwas2stage.products.interface import SQUARES, TOTAL, DenseProduct, Moments, Products, Reading, Weights
+from gwas2stage.products.packed import amx, calls, lookup, plain
+from gwas2stage.products.packed.fixed_point import LEVELS, Terms, add_terms, quantise
 from gwas2stage.progress import log
 
 NAME, BLOCK_BYTES_PER_CALL, LEAST_BLOCK_VARIANTS = "packed", 0.25, 512

@@ -9,8 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gwas2stage.arrays import Ints
-from gwas2stage.products.interface import DenseProduct
-from gwas2stage.products.packed.layout import (
+from gwas2stage.genotypes.packed.layout import (
     CENTRED_CALLS,
     GROUP_SAMPLES,
     GROUP_TERMS,
@@ -20,6 +19,7 @@ from gwas2stage.products.packed.layout import (
     filled,
     padded,
 )
+from gwas2stage.products.interface import DenseProduct
 
 _CALLS_OF_BYTE = np.array(CENTRED_CALLS, float)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 # Samples, variants and terms: every width of a last panel of terms, and more than one stride, tile and pass.

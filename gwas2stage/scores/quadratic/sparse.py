@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.genotypes.packed.layout import LANES, Rows, aligned_zeros, filled, padded
+from gwas2stage.genotypes.packed.transpose import transposed_scratch
 from gwas2stage.genotypes.source import Block, PackedBlock
 from gwas2stage.models.mixed.factor import SparseFactor
 from gwas2stage.models.mixed.sparse import Families
-from gwas2stage.products.packed.layout import LANES, Rows, aligned_zeros, filled, padded
-from gwas2stage.products.packed.transpose import transposed_scratch
 from gwas2stage.scores.quadratic import tiles
 
 _CACHED_BYTES = 2**20

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.compiled.vectors import I16, I32, I64, Emitter, Value, at, emitted, like
+from gwas2stage.genotypes.packed.layout import LANES, Rows, aligned_zeros, filled
+from gwas2stage.genotypes.packed.transpose import transpose, transposed_scratch, word_address
 from gwas2stage.genotypes.source import Block, PackedBlock
-from gwas2stage.products.packed.layout import LANES, Rows, aligned_zeros, filled
-from gwas2stage.products.packed.transpose import transpose, transposed_scratch, word_address
 
 Singles = NDArray[np.float32]
 

@@ -6,7 +6,7 @@ from llvmlite import ir
 from gwas2stage.arrays import Bytes, Ints
 from gwas2stage.compiled.jit import inline, kernel
 from gwas2stage.compiled.vectors import I32, I64, Emitter, Value, at, emitted, like
-from gwas2stage.products.packed.layout import LANES, Rows, aligned_zeros, filled, padded
+from gwas2stage.genotypes.packed.layout import LANES, Rows, aligned_zeros, filled, padded
 
 
 def transposed_scratch(samples: int) -> Ints:

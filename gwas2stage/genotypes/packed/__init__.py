@@ -1,0 +1,1 @@
+"""Rows of two-bit calls, as compiled kernels address them."""
