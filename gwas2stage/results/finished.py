@@ -1,9 +1,12 @@
 """A finished run, as the commands and the Python API give it."""
 
 import json
-from collections.abc import Iterator, Sequence
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, wraps
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,16 +15,21 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Bools, to_numpy
-from gwas2stage.errors import InputError
+from gwas2stage.errors import InputError, UsageError
+from gwas2stage.options.declare import path as as_path
 from gwas2stage.record import FORMAT_VERSION, PROGRAM, RunRecord
 from gwas2stage.results.parts import PART_NAME, group_of, row_groups
 from gwas2stage.results.schema import HITS, RECORD, SUMMARY, TALLIES
 from gwas2stage.results.tables import scheme_of
 from gwas2stage.results.tally import OpenTally
 from gwas2stage.results.tally_files import Totals, read_totals
+from gwas2stage.results.verdict import advice
 
 if TYPE_CHECKING:
     import pandas as pd
+
+CARRIER_COUNTS = ("minor_allele_count", "minor_group_count")
+_OTHER_TEXT = ("best_mask", "best_domain", "best_max_maf", "annotation", "nearest_gene", "credible_set", "id")
 
 
 def _read_json(directory: Path) -> dict[str, Any] | None:
@@ -31,7 +39,7 @@ def _read_json(directory: Path) -> dict[str, Any] | None:
         return None
     if not isinstance(given, dict) or given.get("program") != PROGRAM:
         return None
-    if given["format_version"] > FORMAT_VERSION:
+    if given.get("format_version", 0) > FORMAT_VERSION:
         raise InputError(f"{directory} was written by a later gwas2stage: upgrade to read it")
     return given
 
@@ -39,14 +47,15 @@ def _read_json(directory: Path) -> dict[str, Any] | None:
 def read_record(directory: Path) -> RunRecord | None:
     """run.json, if the directory has one that gwas2stage wrote."""
     given = _read_json(directory)
-    return None if given is None else RunRecord.from_json(given)
+    with _reading(directory / RECORD):
+        return None if given is None else RunRecord.from_json(given)
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError):
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
         raise InputError(f"{path} is missing or damaged: copy it again, or repeat the run") from None
 
 
@@ -54,7 +63,13 @@ class Results:
     """This reads the output directory of a run. A shard's has nothing to read until it is merged."""
 
     def __init__(self, directory: str | PathLike[str]) -> None:
-        self.directory = Path(directory)
+        try:
+            self.directory = as_path(directory)
+        except (TypeError, ValueError):
+            raise UsageError(f"the directory of a run must be a path, not {directory!r}") from None
+
+    def __fspath__(self) -> str:
+        return str(self.directory)
 
     def __repr__(self) -> str:
         return f"Results({str(self.directory)!r})"
@@ -74,18 +89,36 @@ class Results:
     @cached_property
     def run(self) -> RunRecord:
         """run.json, as typed objects."""
-        return RunRecord.from_json(self.record)
+        given = self.record
+        with _reading(self.directory / RECORD):
+            return RunRecord.from_json(given)
+
+    @cached_property
+    def _numbers(self) -> dict[tuple[str, str], int]:
+        return {group: number for number, group in enumerate(self.run.groups)}
+
+    def _groups(self, trait: str | None, approach: str | None) -> dict[int, tuple[str, str]]:
+        """The traits and approaches that a user means, by their places in `run.groups`."""
+        models, wanted = self.run.null_models, str(approach).lower()
+        if trait is not None:
+            check_trait(self, trait)
+        groups = {}
+        for name in models if trait is None else [trait]:
+            if wanted == "recommended" and models[name].recommended is None:
+                raise InputError(
+                    f"{name!r}: {advice(models[name])} To read it all the same, name an approach"
+                )
+            meant = str(models[name].recommended).lower() if wanted == "recommended" else wanted
+            for method in models[name].approaches:
+                if approach is None or method.lower() == meant:
+                    groups[self._numbers[name, method]] = name, method
+        if not groups:
+            raise InputError(f"{self.directory} has no results for the approach {approach!r}")
+        return groups
 
     def parts(self, trait: str | None = None, approach: str | None = None) -> list[Path]:
-        """The Parquet files, in order."""
-        groups = {
-            number
-            for number, (name, method) in enumerate(self.run.groups)
-            if trait in (None, name) and (approach or method).lower() == method.lower()
-        }
-        if not groups:
-            wanted = " and ".join(repr(name) for name in (trait, approach) if name is not None)
-            raise InputError(f"{self.directory} has no results for {wanted}")
+        """The Parquet files, in order. The approach may be `recommended`."""
+        groups = self._groups(trait, approach)
         folder = self.directory / self.run.table
         names = [name for name in self.run.parts if PART_NAME.fullmatch(name) and group_of(name) in groups]
         return [folder / name for name in sorted(names)]
@@ -93,13 +126,16 @@ class Results:
     def table(
         self, trait: str | None = None, approach: str | None = None, columns: Sequence[str] | None = None
     ) -> "pd.DataFrame":
-        """The variants or the sets."""
-        pieces = (
-            file.read_row_group(index, columns)
-            for path in self.parts(trait, approach)
-            for file, index in row_groups(path)
-        )
-        return pa.concat_tables(pieces).to_pandas()
+        """The variants or the sets. The approach may be `recommended`."""
+        schema = scheme_of(self.run).schema
+        if columns is not None:
+            columns = (
+                list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+            )
+            if unknown := [name for name in columns if name not in schema.names]:
+                raise InputError(f"there is no column {unknown[0]!r}: choose from {', '.join(schema.names)}")
+        pieces = list(stream(self, trait, approach, columns))
+        return pa.concat_tables(pieces or [schema.empty_table().select(columns or schema.names)]).to_pandas()
 
     def tallies(self, trait: str | None = None) -> Iterator[Totals]:
         """The tally of each approach of a trait, or of every trait, in the order of `run.groups`."""
@@ -118,26 +154,57 @@ class Results:
             yield Totals(totals, candidates)
 
     def summary(self) -> "pd.DataFrame":
-        return self._text_table(SUMMARY)
+        return self.text_table(SUMMARY)
 
     def hits(self) -> "pd.DataFrame":
-        return self._text_table(HITS)
+        return self.text_table(HITS)
 
-    def _text_table(self, name: str) -> "pd.DataFrame":
+    def text_table(self, name: str) -> "pd.DataFrame":
+        """One of the run's TSV files, such as genes.tsv, cis.tsv or loci.tsv, with names kept as text."""
         import pandas as pd
 
-        words = [field.name for field in scheme_of(self.run).schema if field.type == "string"]
-        table = pd.read_csv(self.directory / name, sep="\t", dtype=dict.fromkeys(words, str), na_filter=False)
-        for column in table:
-            if column in words:  # NA is a name like any other.
-                table[column] = table[column].str.replace(r"^'(?=[=+@-].)", "", regex=True)
-            elif column not in ("test", "verdict"):
-                table[column] = pd.to_numeric(table[column].replace("NA", None))
-        return table
+        words = {field.name for field in scheme_of(self.run).schema if field.type == "string"}
+        path = self.directory / str(name)
+        with _reading(path):
+            names = pd.read_csv(path, sep="\t", nrows=0).columns
+            text = [column for column in names if column in words or column in _OTHER_TEXT]
+            missing = {
+                column: ["NA"] for column in names if column not in text
+            }  # NA is a name like any other.
+            table = pd.read_csv(
+                path,
+                sep="\t",
+                dtype=dict.fromkeys(text, str),
+                na_values=missing,
+                keep_default_na=False,
+                float_precision="round_trip",
+            )
+        for column in text:
+            table[column] = table[column].str.replace(r"^'(?=[=+@-].)", "", regex=True)
+        return table.astype(dict.fromkeys(missing, float)) if table.empty else table
+
+
+def with_temporary_out(command: Callable[..., Results]) -> Callable[..., Results]:
+    """Let a Python call leave out `out`. Its results then lie in a folder that lasts as long as they do."""
+
+    @wraps(command)
+    def run(**keywords: Any) -> Results:
+        if any(keywords.get(name) not in (None, False) for name in ("out", "shard", "resume")):
+            return command(**keywords)
+        folder = tempfile.mkdtemp(prefix="gwas2stage-")  # Only its owner can read it.
+        try:
+            results = command(**keywords | {"out": Path(folder, "results")})
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        weakref.finalize(results, shutil.rmtree, folder, ignore_errors=True)
+        return results
+
+    return run
 
 
 def check_trait(results: Results, trait: str) -> None:
-    if trait not in results.run.null_models:
+    if not isinstance(trait, str) or trait not in results.run.null_models:
         raise InputError(f"{results.directory} has no trait {trait!r}: choose from {list_traits(results)}")
 
 
@@ -147,14 +214,18 @@ def list_traits(results: Results) -> str:
 
 
 def shareable(table: pa.Table, mac: float) -> Bools:
-    """The rows with at least `mac` minor alleles. A singleton's beta or p-value gives its carrier's value."""
-    return to_numpy(table["minor_allele_count"]) >= mac
+    """The rows with at least `mac` minor alleles. A singleton's beta or p-value gives its carrier's value.
+
+    So does a lone homozygote's under a recessive model, so the rarer coded group must be as large too.
+    """
+    counts = [to_numpy(table[name]) for name in CARRIER_COUNTS if name in table.column_names]
+    return np.min(counts, axis=0) >= mac
 
 
 def stream(
     results: Results,
-    trait: str,
-    approach: str,
+    trait: str | None,
+    approach: str | None,
     columns: Sequence[str] | None = None,
     where: tuple[str, Sequence[Any]] | None = None,
 ) -> Iterator[pa.Table]:

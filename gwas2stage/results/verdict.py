@@ -9,10 +9,11 @@ def advice(model: TraitRecord) -> str:
     """The headline for a trait, from its null model's record."""
     if (name := model.recommended) is None:
         assert model.structure
+        matrix = "a relationship matrix (gwas2stage grm, then --grm), or more principal components"
         return (
             "No approach is recommended: relatedness or population structure that the model leaves out"
             f" inflates the tests about {model.structure.inflation:.1f} times."
-            " Add a relationship matrix (gwas2stage grm, then --grm), or more principal components."
+            f" Add {matrix if model.polygenic else f'--polygenic, or else {matrix}'}."
         )
     return f"Use {name}." if name in model.approaches else f"{name} is recommended, but was not run."
 

@@ -13,6 +13,14 @@ from gwas2stage.genome import HUMAN, UNPLACED, Genome, encode_chromosomes
 SMALLEST_P = 1e-300
 _SSF_PAST_AUTOSOMES = {"X": 1, "XY": 1, "Y": 2, "MT": 3}
 _SSF_LEAST_ROWS = 100_000
+_INTERACTION = {  # With their labels for METAL.
+    "interaction_beta": "INT_EFFECT",
+    "interaction_standard_error": "INT_STDERR",
+    "interaction_p_value": "INT_PVALUE",
+    "interaction_neg_log_10_p_value": "INT_NEG_LOG10_P",
+    "joint_p_value": "JOINT_PVALUE",
+    "joint_neg_log_10_p_value": "JOINT_NEG_LOG10_P",
+}
 _COLON, _UNKNOWN, _SSF_MISSING = texts([":", "0", "#NA"])
 
 
@@ -31,23 +39,33 @@ def _observed_calls(table: pa.Table) -> pa.ChunkedArray:
     return pc.subtract(table["n"], table["n_missing"])
 
 
-def _has_info(table: pa.Table) -> bool:
-    return table["info"].null_count < len(table)
+def _call_rate(table: pa.Table) -> pa.Array:
+    return to_arrow(to_numpy(_observed_calls(table)) / to_numpy(table["n"]))
 
 
 class Tsv:
     """This format has every row and column. The other formats choose among them."""
 
-    def __init__(self, genome: Genome = HUMAN) -> None:
-        self._genome = genome
+    def __init__(self, genome: Genome = HUMAN, with_info: bool = False) -> None:
+        self._genome, self._with_info = genome, with_info
         self.left_out: Counter[str] = Counter()
 
     def convert(self, table: pa.Table) -> pa.Table:
-        return table
+        return (
+            table.append_column("call_rate", _call_rate(table))
+            if "n_missing" in table.column_names
+            else table
+        )
 
     def warnings(self, rows: int) -> list[str]:
         """What to tell the user, once all `rows` are converted."""
         return []
+
+    def _quality(self, table: pa.Table, info: str, minor_count: str, call_rate: str) -> dict[str, pa.Array]:
+        """The columns by which a consortium filters variants, under a format's names for them."""
+        columns = {minor_count: table["minor_allele_count"], call_rate: _call_rate(table)}
+        # LDSC would drop every row for an INFO column with no values.
+        return {info: table["info"]} | columns if self._with_info else columns
 
     def _tested(self, table: pa.Table) -> pa.Table:
         self.left_out.update(table["status"].filter(table["beta"].is_null()).to_pylist())
@@ -59,8 +77,8 @@ class _ByMarker(Tsv):
 
     exact_statistic: str
 
-    def __init__(self, genome: Genome = HUMAN) -> None:
-        super().__init__(genome)
+    def __init__(self, genome: Genome = HUMAN, with_info: bool = False) -> None:
+        super().__init__(genome, with_info)
         self._renamed = self._raised = 0
 
     def _tested(self, table: pa.Table) -> pa.Table:
@@ -110,7 +128,10 @@ class Metal(_ByMarker):
             "STDERR": table["standard_error"],
             "PVALUE": self._p_values(table),
             "NEG_LOG10_P": table["neg_log_10_p_value"],
+            **self._quality(table, "INFO", "MAC", "CALLRATE"),
         }
+        if "interaction_beta" in table.column_names:
+            columns |= {label: table[name] for name, label in _INTERACTION.items()}
         return pa.table(columns)
 
 
@@ -131,8 +152,7 @@ class Ldsc(_ByMarker):
             "P": self._p_values(table),
             "FRQ": table["effect_allele_frequency"],
         }
-        # It would drop every row for an INFO column with no values.
-        return pa.table(columns | ({"INFO": table["info"]} if _has_info(table) else {}))
+        return pa.table(columns | self._quality(table, "INFO", "MAC", "CALLRATE"))
 
 
 def _exact_p_values(table: pa.Table) -> pa.Array:
@@ -147,8 +167,8 @@ def _exact_p_values(table: pa.Table) -> pa.Array:
 class Ssf(Tsv):
     """These are the rows of GWAS-SSF 1.0, the GWAS Catalog's format."""
 
-    def __init__(self, genome: Genome = HUMAN) -> None:
-        super().__init__(genome)
+    def __init__(self, genome: Genome = HUMAN, with_info: bool = False) -> None:
+        super().__init__(genome, with_info)
         self.is_sorted, self._last_place = True, 0
         self._chromosomes: set[int] = set()
         self._numbers = {str(number): number for number in range(1, genome.autosomes + 1)}
@@ -198,8 +218,10 @@ class Ssf(Tsv):
             "neg_log_10_p_value": table["neg_log_10_p_value"],
             "rsid": pc.if_else(to_arrow(_matches(table["id"], "^rs[0-9]+$")), table["id"], _SSF_MISSING),
             "n": _observed_calls(table),
+            **self._quality(table, "info", "minor_allele_count", "call_rate"),
+            **{name: table[name] for name in _INTERACTION if name in table.column_names},
         }
-        if _has_info(table):  # A ratio of variances passes 1 by chance, and the format's may not.
+        if self._with_info:  # A ratio of variances passes 1 by chance, and the format's may not.
             info = to_numpy(table["info"])
             columns["info"] = to_arrow(np.minimum(info, 1), ~np.isnan(info))
         return pa.table(columns)
@@ -215,4 +237,4 @@ class Ssf(Tsv):
         return [f"the GWAS Catalog asks for {' and '.join(wants)}"] if wants else []
 
 
-FORMATS = {"ssf": Ssf, "metal": Metal, "ldsc": Ldsc, "tsv": Tsv}
+FORMATS = {"ssf": Ssf, "metal": Metal, "ldsc": Ldsc}  # Every other is written as it is stored.

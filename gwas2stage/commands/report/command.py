@@ -16,7 +16,7 @@ from gwas2stage.commands.report.markup import Html, counted, join, note, tag
 from gwas2stage.commands.report.options import TRAITS_WITH_FIGURES, ReportOptions
 from gwas2stage.commands.report.sections import association, calibration, leads, model
 from gwas2stage.errors import InputError
-from gwas2stage.options.declare import path, refuse_unknown
+from gwas2stage.options.declare import refuse_unknown
 from gwas2stage.progress import Progress, log, messages
 from gwas2stage.record import RunRecord
 from gwas2stage.results.finished import Results, check_trait, read_record
@@ -172,7 +172,7 @@ def report(directory: str | PathLike[str], **keywords: Any) -> Path:
     The keywords are `trait`, `mac` and `quiet`.
     """
     refuse_unknown(keywords, ReportOptions)
-    options, results = ReportOptions.among(keywords), Results(path(directory))
+    options, results = ReportOptions.among(keywords), Results(directory)
     record, page = results.run, results.directory / REPORT
     check_replaceable(page)
     with messages(options.quiet):

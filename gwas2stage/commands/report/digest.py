@@ -13,7 +13,7 @@ from gwas2stage.approaches import APPROACHES, RECOMMENDED
 from gwas2stage.arrays import Bools, Ints, to_numpy
 from gwas2stage.commands.report.families import Family
 from gwas2stage.record import TraitRecord
-from gwas2stage.results.finished import Results, shareable, stream
+from gwas2stage.results.finished import CARRIER_COUNTS, Results, shareable, stream
 from gwas2stage.results.tables import scheme_of
 from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
 from gwas2stage.results.tally_files import Totals
@@ -101,6 +101,7 @@ class Digest:
         self.model = results.run.null_models[trait]
         self.approaches, self.focus = list(self.model.approaches), focus_of(self.model)
         scheme = scheme_of(results.run)
+        self._counts = [name for name in CARRIER_COUNTS if name in scheme.schema.names]
         test = scheme.tests.index(family.test)
         histograms = {name: scheme.histograms(item.counts)[test] for name, item in totals.items()}
         tested = {name: counts.sum(axis=1, dtype=np.int64) for name, counts in histograms.items()}
@@ -131,7 +132,7 @@ class Digest:
 
     def _hidden(self, approach: str, like: Ints) -> Ints:
         family, counts = self.family, np.zeros_like(like)
-        columns = [family.column, *family.stratifiers, "minor_allele_count"]
+        columns = [family.column, *family.stratifiers, *self._counts]
         for table in stream(self.results, self.trait, approach, columns) if self.mac else ():
             values = to_numpy(table[family.column])
             rows = ~shareable(table, self.mac) & ~np.isnan(values)
@@ -161,6 +162,6 @@ class Digest:
 
     def shown_rows(self, approach: str, *columns: str) -> Iterator[pa.Table]:
         """The row groups without their hidden rows, with the test's -log10 p and these columns."""
-        wanted = list(dict.fromkeys([self.family.column, "minor_allele_count", *columns]))
+        wanted = list(dict.fromkeys([self.family.column, *self._counts, *columns]))
         for table in stream(self.results, self.trait, approach, wanted):
             yield table.filter(shareable(table, self.mac))

@@ -18,7 +18,7 @@ from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.run import TestOptions
 from gwas2stage.products import choose_kernel
-from gwas2stage.results.finished import Results
+from gwas2stage.results.finished import Results, with_temporary_out
 from gwas2stage.study.fitting import Study
 
 _CHUNK_VARIANTS, _CHUNK_BYTES, _CHUNK_CALLS = 2**16, 2**26, 4e9
@@ -79,6 +79,7 @@ class _ScanPlan:
         return _ScanJob(self, study)
 
 
+@with_temporary_out
 def scan(**options: Any) -> Results:
     """Wald and score tests of every variant, trait and approach.
 

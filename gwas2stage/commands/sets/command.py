@@ -22,7 +22,7 @@ from gwas2stage.genotypes.source import Source
 from gwas2stage.options.genotypes import Region
 from gwas2stage.options.run import Shard
 from gwas2stage.products import choose_kernel
-from gwas2stage.results.finished import Results
+from gwas2stage.results.finished import Results, with_temporary_out
 from gwas2stage.study.fitting import Study
 
 _CHUNK_MEMBERS, _CHUNK_CELLS = 2**16, 2**20  # For each thread; and sets times traits times approaches.
@@ -105,6 +105,7 @@ def check_set_files(options: SetOptions) -> None:
         read_set_file(options.set_file)
 
 
+@with_temporary_out
 def sets(**options: Any) -> Results:
     """SKAT and burden tests of every window or named set, trait and approach.
 

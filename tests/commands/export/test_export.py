@@ -55,6 +55,7 @@ def test_tsv_holds_every_row_and_column_of_the_recommended_approach(run, tmp_pat
     with gzip.open(out) as file:
         table = pd.read_csv(file, sep="\t", dtype={"chromosome": str})
     wanted = rows_of(run, read_record(run)["null_models"]["skewed"]["recommended"], "skewed")
+    wanted["call_rate"] = 1 - wanted.n_missing / wanted.n
     pd.testing.assert_frame_equal(table, wanted, check_dtype=False, rtol=1e-12, atol=0)
 
 
@@ -71,6 +72,8 @@ def test_metal_and_ldsc_keep_every_tested_row(run, tmp_path, kind, names):
     assert wanted.p_value[0] == 0 and wanted.n_missing.any()
     assert list(p.map(float)) == [1e-300, *wanted.p_value[1:]]
     assert list(table.N.astype(int)) == list(wanted.n - wanted.n_missing)
+    assert list(table.MAC.map(float)) == list(wanted.minor_allele_count)
+    np.testing.assert_allclose(table.CALLRATE.map(float), 1 - wanted.n_missing / 400)
     assert (list(effect), list(other)) == (list(wanted.effect_allele), list(wanted.other_allele))
     assert list(frequency.map(float)) == list(wanted.effect_allele_frequency)
     z = table.Z.map(float) if kind == "ldsc" else table.EFFECT.map(float) / table.STDERR.map(float)
@@ -207,7 +210,7 @@ def test_bad_requests_are_refused_in_one_line(run, tmp_path):
     assert not os.listdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["e.tsv", "e.tsv-meta.yaml"])
+@pytest.mark.parametrize("name", ["e.tsv", "e.tsv-meta.yaml", "e.tsv-meta.json"])
 def test_an_existing_file_needs_overwrite(run, tmp_path, name):
     (tmp_path / name).write_text("mine")
     words = ["export", run, "--trait", "normal", *SSF, "--out", tmp_path / "e.tsv"]
@@ -228,3 +231,44 @@ def test_a_damaged_part_leaves_the_earlier_export(study, damage):
         "export", study.directory / "out", "--format", "tsv", "--out", out, "--overwrite"
     )
     assert os.listdir(out.parent) == ["e.tsv"] and out.read_text() == "earlier"
+
+
+def test_all_traits_get_safe_and_distinct_files_with_sidecars(study):
+    names = [
+        "log(TG)",
+        "LDL[sex=F]",
+        "a/b",
+        "a_b",
+        "HDL",
+        "hdl",
+        "../..",
+        "身長",
+        "x" * 300,
+        "{trait}",
+        "-rf",
+    ]
+    values = {name: study.pheno.skewed * (index + 1) for index, name in enumerate(names)}
+    study.pheno = study.pheno[["FID", "IID"]].assign(**values)
+    study.write().scan("--approach", "recommended")
+    folder, run = study.directory / "upload", study.directory / "out"
+    paths = gwas2stage.export(run, all_traits=True, format="tsv", out=folder / "{trait}" / "{trait}.tsv")
+    assert [path.name for path in paths[:2]] == ["log_TG.tsv", "LDL_sex_F.tsv"]
+    assert len({path.name.lower() for path in paths}) == len(os.listdir(folder)) == len(names)
+    for path, (name, trait) in zip(paths, values.items(), strict=True):
+        assert path.resolve().parent.parent == folder and path.name[0].isalnum()
+        assert set(pd.read_csv(path, sep="\t").trait.str.removeprefix("'")) == {name}
+        sidecar = json.loads(path.with_name(f"{path.name}-meta.json").read_text())
+        assert (sidecar["trait"], sidecar["approach"], sidecar["n"]) == (name, "RN-Aligned-Adj", 203)
+        assert sidecar["descriptives"]["mean"] == pytest.approx(trait.mean())
+        assert 0.3 < sidecar["trait_units_per_beta"] / trait.std() < 1.5 and "age" in sidecar["covariates"]
+        assert sidecar["rows"] + sum(sidecar["left_out"].values()) == 60
+        assert str(study.directory) not in json.dumps(sidecar)
+
+
+def test_all_traits_checks_every_file_before_it_writes_any(run, tmp_path):
+    (tmp_path / "skewed.txt").write_text("mine")
+    words = ["export", run, "--all-traits", "--format", "metal", "--out"]
+    assert "skewed.txt exists" in refusal(*words, tmp_path / "{trait}.txt")
+    assert "{trait} in --out" in refusal(*words, tmp_path / "one.txt", status=2)
+    assert "cannot be written" in refusal(*words, tmp_path / "skewed.txt" / "{trait}")
+    assert os.listdir(tmp_path) == ["skewed.txt"]
