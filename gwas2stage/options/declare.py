@@ -3,13 +3,14 @@
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self, get_args
 
 from gwas2stage.errors import UsageError
 from gwas2stage.files import Pipe, keeping_pipes
+from gwas2stage.options.in_memory import frame_file, is_frame
 
 Converter = Callable[[Any], Any]
 
@@ -22,6 +23,7 @@ class Declaration:
     help: str
     convert: Converter
     many: bool
+    prepare: Converter | None = None  # It sees the whole value first.
 
 
 def option(metavar: str, help: str, convert: Converter = str, default: Any = None) -> Any:
@@ -35,6 +37,16 @@ def required(metavar: str, help: str, convert: Converter = str) -> Any:
 def many(metavar: str, help: str, convert: Converter = str, default: tuple[Any, ...] = ()) -> Any:
     """A list: repeated or, unless its items are paths or `verbatim`, comma-separated."""
     return field(default=default, metadata={"option": Declaration(metavar, help, convert, many=True)})
+
+
+def table_file(help: str) -> Any:
+    """A table: a file, or in Python a DataFrame."""
+    return field(default=None, metadata={"option": Declaration("FILE", help, _table, many=False)})
+
+
+def id_files(help: str, as_files: Converter) -> Any:
+    """Lists of IDs: files, or in Python a sequence of IDs, which `as_files` turns into a file."""
+    return field(default=(), metadata={"option": Declaration("FILE", help, path, True, as_files)})
 
 
 def flag(help: str) -> Any:
@@ -89,6 +101,8 @@ def _converted(keyword: str, declaration: Declaration, value: Any) -> Any:
             wanted = error if isinstance(error, ValueError) else declaration.metavar
             raise UsageError(f"{flag_name(keyword)} takes {wanted}, not {item!r}") from None
 
+    if declaration.prepare:
+        value = declaration.prepare(list(value) if isinstance(value, Iterator) else value)
     if not declaration.many:
         return convert(value)
     items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
@@ -177,6 +191,8 @@ def _accepted(item: Field[Any]) -> str:
     declaration = item.metadata["option"]
     if not (one := getattr(declaration.convert, "accepts", None)):
         one = {Path: "str | PathLike[str]", bool: "bool", int: "float", float: "float"}.get(held, "str | int")
+    if declaration.prepare:
+        return "str | PathLike[str] | Iterable[object] | None"
     return one + f" | Iterable[{one}]" * declaration.many + " | None" * (item.default is not MISSING)
 
 
@@ -188,6 +204,11 @@ def accepting(types: str) -> Callable[[Converter], Converter]:
         return convert
 
     return mark
+
+
+@accepting("str | PathLike[str] | DataFrame")
+def _table(value: Any) -> Path:
+    return frame_file(value) if is_frame(value) else path(value)
 
 
 def refuse_unknown(keywords: Mapping[str, Any], *groups: type[Options]) -> None:

@@ -100,7 +100,12 @@ class Cohort:
     relatedness: tuple[Relatedness, ...]
     accounting: Accounting
     strata: dict[str, Stratum] = field(default_factory=dict)  # By trait.
-    skipped: dict[str, str] = field(default_factory=dict)  # The traits that could not be read, and why.
+    skipped: dict[str, str] = field(default_factory=dict)  # The traits that are left out, and why.
+
+    def without(self, causes: Mapping[str, str]) -> "Cohort":
+        """The same samples, with these traits skipped for these causes."""
+        traits = {name: values for name, values in self.traits.items() if name not in causes}
+        return replace(self, traits=traits, skipped={**self.skipped, **causes})
 
     def among(self, chosen: Bools, traits: Sequence[str]) -> "Cohort":
         """The same samples, with only these traits, and their values only for those `chosen`."""

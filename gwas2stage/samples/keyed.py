@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
+from gwas2stage.options.tables import TableOptions
 from gwas2stage.samples.columns.cells import Column
 from gwas2stage.samples.columns.missing_codes import MissingCodes
 from gwas2stage.samples.ids import SampleIds, unsexed
@@ -23,6 +25,7 @@ from gwas2stage.text.tables import (
     open_table,
     open_tassel_table,
 )
+from gwas2stage.text.transposed import open_transposed
 
 _PEERS_IDS = ("ID_2", "Taxa", "<Trait>")  # Of Oxford, GAPIT and older TASSEL tables.
 _ADVICE = ": add a header, or name the ID column with --id-column"
@@ -57,20 +60,21 @@ def open_keyed(file: TextFile, id_column: str | None) -> tuple[Table, int, int |
 
 
 class SampleTable:
-    """Choose among its `data_names`, `load` them, and then `take` each once."""
+    """Choose among this table's `data_names`, `load` them, and then ask for each `column`."""
 
-    def __init__(
-        self, path: Path, id_column: str | None, missing_code: Sequence[str] = (), prefix: str = "PHENO"
-    ) -> None:
+    def __init__(self, path: Path, ids: SampleIds, options: TableOptions, prefix: str) -> None:
         """Without a header, the columns after FID and IID are named PREFIX1 and so on, as in PLINK 2."""
-        file, self._missing_code = TextFile(path), missing_code
+        file, self._ids, self._options = TextFile(path), ids, options
         self._no_header: NoHeaderError | None = None
         try:
-            self.table, self._iid, self._fid = open_keyed(file, id_column)
+            self.table, self._iid, self._fid = open_keyed(file, options.id_column)
         except NoHeaderError as error:
-            if not (table := open_headerless_table(file, prefix)):
+            if table := open_transposed(file, ids.individual):
+                self.table, self._iid, self._fid = table, 0, None
+            elif table := open_headerless_table(file, prefix):
+                self.table, self._iid, self._fid, self._no_header = table, 1, 0, error
+            else:
                 raise
-            self.table, self._iid, self._fid, self._no_header = table, 1, 0, error
         self._columns: dict[int, pa.ChunkedArray] = {}
 
     def is_id(self, name: str) -> bool:
@@ -100,8 +104,12 @@ class SampleTable:
         names = (name for text in lists for name in self._split(text))
         return list(dict.fromkeys(column for name in names for column in self._span(name)))
 
+    @cached_property
+    def _most_parts(self) -> int:
+        return 1 + max(name.count(",") for name in self.table.names)
+
     def _split(self, text: str) -> Iterator[str]:
-        parts, most = text.split(","), 1 + max(name.count(",") for name in self.table.names)
+        parts, most = text.split(","), self._most_parts
         while parts:
             runs = range(min(most, len(parts)), 1, -1)
             count = next((count for count in runs if ",".join(parts[:count]).strip() in self.table), 1)
@@ -119,7 +127,7 @@ class SampleTable:
                 return [column for column in self.table.names[start : end + 1] if column]
         return [name]
 
-    def load(self, ids: SampleIds, text: Collection[str], numbers: Collection[str]) -> None:
+    def load(self, text: Collection[str], numbers: Collection[str]) -> None:
         """Sets `size`, and `rows`: each genotype sample's row, or -1."""
         keys = [self._iid] if self._fid is None else [self._iid, self._fid]
         positions = [[self.table.position(name) for name in names] for names in (text, numbers)]
@@ -128,21 +136,26 @@ class SampleTable:
         if not len(own):
             raise InputError(f"{self.table.path} has a header and no rows")
         self.size = len(own)
-        if self._no_header and starts_with_iids(own, ids):
+        if self._no_header and starts_with_iids(own, self._ids):
             raise self._no_header
         try:
-            self.rows = match_samples(ids, own, self.table.where)
+            self.rows = match_samples(self._ids, own, self.table.where)
         except InputError as error:
             note = "; having no header, it was read as FID, IID and values" if self._no_header else ""
             raise InputError(f"{error}{note}") from None
+        self._absent = np.flatnonzero(self.rows < 0)
 
-    def take(self, name: str, minus_nine: str | None, again: bool = False) -> Column:
-        """Unless it is needed `again`, the table lets go of the column, to save memory."""
+    def column(self, name: str, last_use: bool = False) -> Column:
+        """After its `last_use` the table lets go of a column, to save memory."""
         position = self.table.position(name)
-        cells = self._columns[position] if again else self._columns.pop(position)
-        codes = MissingCodes.of(name, self._missing_code)
-        return Column(name, cells.combine_chunks(), self.table.where, minus_nine, codes)
+        cells = self._columns.pop(position) if last_use else self._columns[position]
+        codes = MissingCodes.of(name, self._options.missing_code)
+        where = partial(self.table.where, position=position)
+        whole = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+        return Column(name, whole, where, self._options.minus_nine, codes)
 
     def aligned(self, values: np.ndarray, absent: float) -> np.ndarray:
         """A value for each row, to a value for each genotype sample."""
-        return np.where(self.rows >= 0, values[self.rows], absent)
+        aligned = values.take(self.rows)
+        aligned[self._absent] = absent
+        return aligned

@@ -112,6 +112,8 @@ def _lists(path: Path, ids: SampleIds, id_column: str | None) -> list[SampleIds]
     try:
         table, iid, fid = open_keyed(file, id_column)
     except NoHeaderError:
+        if file.starts_with(b"PAR1"):
+            raise
         return _bare_lists(file, ids)
     return [table_ids(table, table.read([iid] if fid is None else [iid, fid]), iid, fid)]
 

@@ -24,9 +24,9 @@ def read_sex(ids: SampleIds, model: TableOptions) -> dict[str, Ints]:
     """The sex of each of `ids` by --sex, under the name of its source. It is empty without that option."""
     if not model.sex:
         return {}
-    table = holder(model.sex, open_tables(model)[::-1], ", for --sex")
-    table.load(ids, [model.sex], [])
-    column = table.take(model.sex, None)
+    table = holder(model.sex, open_tables(ids, model)[::-1], ", for --sex")
+    table.load([model.sex], [])
+    column = table.column(model.sex)
     sex, advice = sex_codes(column.cells), "write M and F, or 1 for male and 2 for female"
     if (
         odd := (sex == UNKNOWN_SEX) & ~are_missing(column.cells) & ~where_matches(column.cells, _UNKNOWN)

@@ -25,8 +25,9 @@ from gwas2stage.record import Estimate, StudyRecord
 from gwas2stage.resources import allowed_cpus
 from gwas2stage.results.provenance import option_files
 from gwas2stage.samples.assemble import assemble_cohort
+from gwas2stage.samples.brief_log import brief_log
 from gwas2stage.samples.cohort import Cohort
-from gwas2stage.samples.columns.traits import refuse_traits
+from gwas2stage.samples.columns.traits import skip_traits
 from gwas2stage.samples.ids import UNKNOWN_SEX
 from gwas2stage.samples.lists import read_words
 from gwas2stage.samples.relatedness.memory import refuse_too_many_fits
@@ -137,22 +138,25 @@ def _conditions(source: Source, options: TableOptions, sex: Ints) -> dict[str, F
     return conditions
 
 
+@brief_log()
 def _log_models(models: Collection[NullModel], context: str = "") -> None:
     dropped = defaultdict(list)
     for model in models:
-        if model.record.dropped_covariates:
-            dropped[", ".join(model.record.dropped_covariates)].append(model.trait)
-        log.info(
+        if names := ", ".join(model.record.dropped_covariates):
+            # Strata, and the models of X and Y, drop what stands for their samples as a matter of course.
+            dropped[names, bool(context or model.record.stratum)].append(model.trait)
+        lines = [
             f"Null model of {model.trait}{context}: {model.record.n:,} samples, rank {model.design.rank}"
-        )
+        ]
         for name, fit in {"stage 1": model.record.stage_1, **model.record.approaches}.items():
             if fit.variance_components:
                 terms = ", ".join(map(_describe_component, fit.variance_components))
-                log.info(f"  {name}: {terms}; REML converged in {fit.iterations} iterations")
-    for names, traits in dropped.items():
-        # The models of X and Y drop what stands for sex as a matter of course.
-        (log.info if context else log.warning)(
-            f"dropped as constant or collinear for {', '.join(traits)}{context}: {names}"
+                lines.append(f"  {name}: {terms}; REML converged in {fit.iterations} iterations")
+        log.info("\n".join(lines))
+    for (names, expected), traits in dropped.items():
+        which = ", ".join(traits[:10]) + (f" and {len(traits) - 10:,} more" if len(traits) > 10 else "")
+        (log.info if expected else log.warning)(
+            f"dropped as constant or collinear for {which}{context}: {names}"
         )
 
 
@@ -181,7 +185,10 @@ def fit_autosomes(source: Source, options: NullOptions, threads: int) -> Autosom
     cohort = assemble_cohort(source.samples, model, samples, approach, mixed, conditions)
     refuse_too_many_fits(cohort, len(approach.approach or APPROACHES))
     fitted = fit_null_models(cohort, approach, threads)
-    refuse_traits({trait: f"trait {trait!r}: {cause}" for trait, cause in fitted.failures.items()})
+    causes = {trait: f"trait {trait!r}: {cause}" for trait, cause in fitted.failures.items()}
+    with brief_log():
+        skip_traits(causes, model.skip_bad_traits and bool(fitted.models))
+    cohort = cohort.without(causes)
     models = tuple(fitted.models.values())
     _log_models(models)
     return Autosomal(source, options, cohort, sexes, list(conditions), models)
@@ -220,6 +227,7 @@ def complete_study(
         },
         genome=source.genome,
         samples=cohort.accounting,
+        skipped_traits=cohort.skipped,
         null_models={model.trait: model.record for model in models},
         chromosome_x_null_models={trait: model.record for trait, model in refitted.get("X", {}).items()},
         chromosome_y_null_models={trait: model.record for trait, model in refitted.get("Y", {}).items()},

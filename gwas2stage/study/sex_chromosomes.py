@@ -8,6 +8,7 @@ from gwas2stage.models.design import Design, build_design
 from gwas2stage.models.null import NullModel, fit_null_models
 from gwas2stage.options.model import ApproachOptions
 from gwas2stage.progress import log
+from gwas2stage.samples.brief_log import brief_log
 from gwas2stage.samples.cohort import Cohort, encode
 from gwas2stage.samples.columns.traits import refuse_traits
 from gwas2stage.samples.ids import MALE, UNKNOWN_SEX
@@ -51,6 +52,7 @@ def y_models(
     male = cohort.ids.sex == MALE
     traits = [model.trait for model in models if not male[model.design.rows].all()]
     fitted = fit_null_models(cohort.among(male, traits), options, threads)
-    for trait, cause in fitted.failures.items():
-        log.warning(f"chromosome Y is not tested for {trait}: in its males, {cause}")
+    with brief_log():
+        for trait, cause in fitted.failures.items():
+            log.warning(f"chromosome Y is not tested for {trait}: in its males, {cause}")
     return fitted.models

@@ -14,12 +14,14 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import texts
 from gwas2stage.errors import InputError
+from gwas2stage.options.in_memory import InMemory
 from gwas2stage.text.cells import is_number_or_missing
 from gwas2stage.text.lines import BLANKS, DELIMITERS, Line, Row, TextFile, shown, split
 from gwas2stage.text.regular import read_regular
 
 _HEAD_ROWS = 50
 _HEAD_LINES = 1000
+_HEAD_CELLS = 50_000
 _CELLS_AT_ONCE = 500_000
 
 ID, TRAIT, NUMERIC, CATEGORICAL = "ID", "trait", "numeric covariate", "categorical covariate"
@@ -79,22 +81,27 @@ class Table(ABC):
         """
 
     @abstractmethod
-    def where(self, row: int) -> str:
-        """The file and line of a row, for a message. It may read the file again."""
+    def where(self, row: int, position: int = 0) -> str:
+        """The file and line of a cell, for a message. It may read the file again."""
 
 
 def listing(words: Sequence[str], most: int = 6) -> str:
     return ", ".join(map(shown, words[:most])) + (", ..." if len(words) > most else "")
 
 
-class _ParquetTable(Table):
+class ParquetTable(Table):
+    """A Parquet file is a table whose columns already have types."""
+
     def __init__(self, file: TextFile) -> None:
         import pyarrow.parquet
 
         self.path, self._file, self._open = file.path, file, pyarrow.parquet.ParquetFile
         with self._opened() as parquet:
-            self._stored_names = parquet.schema_arrow.names
+            schema = parquet.schema_arrow
+        self._stored_names = schema.names
         super().__init__(file.path, [name.strip() for name in self._stored_names])
+        for field in schema if isinstance(file.path, InMemory) else ():  # pandas' categories are meant.
+            self.types |= {field.name.strip(): CATEGORICAL} if field.metadata else {}
 
     @contextmanager
     def _opened(self) -> Iterator["pa.parquet.ParquetFile"]:
@@ -108,9 +115,10 @@ class _ParquetTable(Table):
     def read(self, text: Collection[int], numbers: Collection[int] = ()) -> dict[int, pa.ChunkedArray]:
         columns = {}
         with self._opened() as parquet:
-            for position in {*text, *numbers}:
-                name = self._stored_names[position]
-                column = parquet.read([name], use_threads=False).column(name)
+            names = {position: self._stored_names[position] for position in {*text, *numbers}}
+            stored = parquet.read(list(names.values()), use_threads=False)
+            for position, name in names.items():
+                column = stored.column(name)
                 if pa.types.is_nested(column.type):
                     raise InputError(
                         f"{self.path}: column {shown(self.names[position])} holds lists or records"
@@ -129,16 +137,19 @@ class _ParquetTable(Table):
             raise InputError(f"{self.path}: cannot be read as Parquet: its columns differ in length")
         return columns
 
-    def where(self, row: int) -> str:
+    def where(self, row: int, position: int = 0) -> str:
         return f"{self.path}, row {row + 1}"
 
 
-class _TextTable(Table):
+class TextTable(Table):
+    """A delimited text file is a table from its header, or its first row, on."""
+
     def __init__(self, file: TextFile, delimiter: str, header_line: int, names: Sequence[str] = ()) -> None:
         """With `names` there is no header, and the rows start on that line."""
         self._file, self.delimiter, self.header_line = file, delimiter, header_line
         self._head = list(islice(file.rows(delimiter, header_line), _HEAD_ROWS + 1))
         self._header_rows = 0
+        self._lines: list[int] = []  # Of the first rows.
         super().__init__(file.path, names or self._header())
         if not names and _starts_with_oxford_types(self.names, [cells for _, cells in self._head]):
             types = zip(self.names, self._skip_row(), strict=False)
@@ -199,7 +210,7 @@ class _TextTable(Table):
         if not self._head:
             return self._read_by_row(sorted(wanted))
         first_line, first_cells = self._head[0]
-        head = [cells for _, cells in self._head if self.fits(cells)]
+        head = [cells for _, cells in self._head[: _HEAD_CELLS // len(wanted) + 1] if self.fits(cells)]
         likely = {at for at in wanted.difference(text) if all(is_number_or_missing(row[at]) for row in head)}
         width = len(self.names) if self.delimiter == BLANKS else max(len(first_cells), len(self.names))
         for floats in (likely, set()) if likely else (likely,):
@@ -210,9 +221,10 @@ class _TextTable(Table):
                 return columns
         return self._read_by_row(sorted(wanted))
 
-    def where(self, row: int) -> str:
-        line, _ = next(islice(self._rows(), row, None), ("unknown", None))
-        return f"{self.path}, line {line}"
+    def where(self, row: int, position: int = 0) -> str:
+        if row >= len(self._lines):  # Reading well ahead keeps the faults of many columns to a few passes.
+            self._lines = [line for line, _ in islice(self._rows(), 4 * row + 1)]
+        return f"{self.path}, line {self._lines[row] if row < len(self._lines) else 'unknown'}"
 
 
 def _have_row_names(width: int, rows: list[list[str]]) -> bool:
@@ -248,11 +260,11 @@ def _is_title(line: str, delimiter: str) -> bool:
     return line.startswith("#") or not any(cells[1:])
 
 
-def _table_from(file: TextFile, number: int, line: str, keys: Sequence[str]) -> _TextTable | None:
+def _table_from(file: TextFile, number: int, line: str, keys: Sequence[str]) -> TextTable | None:
     """The table that has this line as its header, with the delimiter that suits the first rows."""
     tables = []
     for delimiter in _delimiters_naming(line, set(map(_key, keys))):
-        table = _TextTable(file, delimiter, number)
+        table = TextTable(file, delimiter, number)
         if table.find(*keys) is not None:
             if table.head_fits():
                 return table
@@ -262,7 +274,7 @@ def _table_from(file: TextFile, number: int, line: str, keys: Sequence[str]) -> 
 
 def _open_text(file: TextFile, keys: Sequence[str], advice: str) -> Table:
     above: list[Line] = []
-    misfits: list[tuple[_TextTable, int]] = []  # Titles that mention a key, or headers over faulty rows.
+    misfits: list[tuple[TextTable, int]] = []  # Titles that mention a key, or headers over faulty rows.
     for number, line in islice(file.lines(), _HEAD_LINES):
         table = None if line.startswith("##") else _table_from(file, number, line, keys)
         if table and table.head_fits():
@@ -283,7 +295,7 @@ def _open_text(file: TextFile, keys: Sequence[str], advice: str) -> Table:
     raise NoHeaderError(f"{file.path}, line {number}: {cause}{advice}")
 
 
-def _below_titles(file: TextFile, table: _TextTable, above: list[Line]) -> Table:
+def _below_titles(file: TextFile, table: TextTable, above: list[Line]) -> Table:
     for number, line in above:
         if not _is_title(line, table.delimiter):
             raise file.fault(
@@ -292,7 +304,7 @@ def _below_titles(file: TextFile, table: _TextTable, above: list[Line]) -> Table
     return table
 
 
-def _first_lines(file: TextFile, count: int) -> list[Line]:
+def first_lines(file: TextFile, count: int) -> list[Line]:
     return list(islice((line for line in file.lines() if line[1].strip(" \t\n,;")), count))
 
 
@@ -300,12 +312,12 @@ def open_tassel_table(file: TextFile) -> Table | None:
     """TASSEL writes <Phenotype>, a line of column types, and then the header."""
     if file.starts_with(b"PAR1"):
         return None
-    lines = _first_lines(file, 3)
+    lines = first_lines(file, 3)
     if len(lines) < 3 or not lines[0][1].lstrip('" ').lower().startswith("<phenotype>"):
         return None
     (number, line), (header_line, _) = lines[1:]
     delimiter = next(_delimiters_naming(line, {"taxa"}), BLANKS)
-    table, types = _TextTable(file, delimiter, header_line), re.findall(r"\w+", line.lower())
+    table, types = TextTable(file, delimiter, header_line), re.findall(r"\w+", line.lower())
     if "taxa" not in types or len(types) != len(table.names) or not _TASSEL_TYPES.keys() >= set(types):
         raise file.fault(number, f"this line must give each column's type, of {listing(list(_TASSEL_TYPES))}")
     table.types = {name: _TASSEL_TYPES[word] for name, word in zip(table.names, types, strict=True)}
@@ -314,7 +326,9 @@ def open_tassel_table(file: TextFile) -> Table | None:
 
 def open_headerless_table(file: TextFile, prefix: str) -> Table | None:
     """FID, IID and values, as GCTA has them, named PREFIX1 and so on. None if the first row may be names."""
-    for (number, line), delimiter in product(_first_lines(file, 1), DELIMITERS):
+    if file.starts_with(b"PAR1"):
+        return None
+    for (number, line), delimiter in product(first_lines(file, 1), DELIMITERS):
         if line.startswith("#") or (delimiter != BLANKS and delimiter not in line):
             continue
         rows = [cells for _, cells in islice(file.rows(delimiter), _HEAD_LINES)]
@@ -325,7 +339,7 @@ def open_headerless_table(file: TextFile, prefix: str) -> Table | None:
         )
         if width > 2 and is_data:
             names = ["FID", "IID", *(f"{prefix}{column}" for column in range(1, width - 1))]
-            return _TextTable(file, delimiter, number, names)
+            return TextTable(file, delimiter, number, names)
     return None
 
 
@@ -334,9 +348,9 @@ def open_table(source: Path | TextFile, keys: Sequence[str], advice: str = "") -
     file = source if isinstance(source, TextFile) else TextFile(source)
     if not file.starts_with(b"PAR1"):
         return _open_text(file, keys, advice)
-    table = _ParquetTable(file)
+    table = ParquetTable(file)
     if table.find(*keys) is None:
-        raise InputError(
+        raise NoHeaderError(
             f"{file.path} has no column {' or '.join(keys)}, only {listing(table.names)}{advice}"
         )
     return table

@@ -6,7 +6,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from gwas2stage.samples.columns.roles import MAX_COVARIATE_COLUMNS, MAX_TRAITS
+from gwas2stage.samples.columns.formula import MAX_COVARIATE_COLUMNS
+from gwas2stage.samples.columns.roles import MAX_TRAITS
 from gwas2stage.text.lines import MAX_LINE_LENGTH
 from tests import naive
 from tests.samples.support import APPROACH, assert_right, logged, refused

@@ -14,7 +14,12 @@ from gwas2stage.arrays import Bools, Floats, Ints, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.progress import log
 from gwas2stage.samples.cohort import Factor
-from gwas2stage.samples.columns.missing_codes import MissingCodes, is_spelt_as_code, suspected_codes
+from gwas2stage.samples.columns.missing_codes import (
+    MissingCodes,
+    could_be_code,
+    is_spelt_as_code,
+    suspected_codes,
+)
 from gwas2stage.text.cells import NUMBER, are_missing, where_matches
 from gwas2stage.text.lines import shown
 
@@ -49,7 +54,7 @@ class Column:
     def fault(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.where(int(row))}: column {shown(self.name)} has {cause}")
 
-    def _cell(self, row: int) -> str:
+    def cell(self, row: int) -> str:
         cell = self.cells[int(row)].as_py()
         return shown(cell) if isinstance(cell, str) else f"{cell:g}"
 
@@ -81,17 +86,18 @@ class Column:
             row = int(np.argmax(present & ~where_matches(self.cells, NUMBER)))
             if _DECIMAL_COMMA.fullmatch(self.cells[row].as_py()):
                 advice = "use a decimal point, with no decimal comma or thousands separator"
-            raise self.fault(row, f"{self._cell(row)}, which is not a number: {advice}") from None
+            raise self.fault(row, f"{self.cell(row)}, which is not a number: {advice}") from None
         return values
 
     def numbers(self, advice: str = "correct it or write NA") -> Floats:
         """NaN where missing. `advice` ends the message about a word among the numbers."""
         values = self._parsed(advice)
+        ends = float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
+        if not (self.codes.numbers or any(map(could_be_code, ends)) or (ends[0] < -9 and -9 in values)):
+            return values  # Most measurements need none of the checks below.
         if (huge := np.abs(values) > MAX_MAGNITUDE).any():
             row = int(huge.argmax())
-            raise self.fault(
-                row, f"{self._cell(row)}, which is infinite or too large: correct it or write NA"
-            )
+            raise self.fault(row, f"{self.cell(row)}, which is infinite or too large: correct it or write NA")
         if (coded := self._coded(values)).any():
             codes, values = np.unique(values[coded]), np.where(coded, np.nan, values)
             self._warn_of_codes_among(values, codes)
@@ -171,14 +177,14 @@ class Column:
         """The row and description of each level that seems to be a mistake."""
         for code in np.flatnonzero(perhaps_missing):
             row = int(np.argmax(factor.codes == code))
-            yield row, f"{self._cell(row)}: write NA if it is missing"
+            yield row, f"{self.cell(row)}: write NA if it is missing"
         seen: dict[str, int] = {}
         for index, level in enumerate(factor.levels):
             plain = "".join(unicodedata.normalize("NFKC", level).casefold().split())
             if (twin := seen.setdefault(plain, index)) != index:
                 rare, common = sorted((index, twin), key=lambda one: int((factor.codes == one).sum()))
                 row = int(np.argmax(factor.codes == rare))
-                yield row, f"{self._cell(row)} beside {shown(factor.levels[common])}: respell it"
+                yield row, f"{self.cell(row)} beside {shown(factor.levels[common])}: respell it"
 
     def refuse_unlike_category(self, factor: Factor) -> None:
         """Names, IDs, dates and numbers with units are text too, but each level would cost a column."""
@@ -189,6 +195,6 @@ class Column:
             row = int(np.argmax(factor.codes >= 0))
             raise self.fault(
                 row,
-                f"{count:,} different texts such as {self._cell(row)}, like IDs, dates or units: "
+                f"{count:,} different texts such as {self.cell(row)}, like IDs, dates or units: "
                 f"write plain numbers, leave it out with --covar-name, or give --categorical {self.name}",
             )

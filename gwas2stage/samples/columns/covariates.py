@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping
+from itertools import islice
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _LABEL = re.compile(
     r"|ethnicity|race|ancestry|population|sex|gender)(e?s)?(id|no|nr|num|number|code)?"
 )
 _QUANTITIES = {"age", "years", "months", "days", "time", "duration", "count", "size"}
+_MOST_TRAITS = 200  # So many of a panel's traits are enough to show a batch effect.
 _LEAST_SIZE = 3  # Of a level that counts.
 _LEAST_F = 2.5  # Twins share their age and much of a trait, which alone can give an F of 2.
 _LEAST_Z, _LEAST_STEP_Z = 4.5, 3
@@ -83,8 +85,10 @@ def trait_showing_groups(covariate: Floats, traits: Mapping[str, Floats], used: 
     """The first trait whose mean jumps about from one value of the covariate to the next, if any does."""
     numbers, levels = np.unique(covariate[used], return_inverse=True)
     least_steps = 1 if numbers[0] > 0 else 2  # Labels seldom start at 0, and a count's effect may well turn.
-    least_z = np.sqrt(_LEAST_Z**2 + 2 * np.log(len(traits)))  # Many traits are no likelier to raise an alarm.
-    for name, trait in traits.items():
+    least_z = np.sqrt(
+        _LEAST_Z**2 + 2 * np.log(len(traits) or 1)
+    )  # Many traits are no likelier to raise an alarm.
+    for name, trait in islice(traits.items(), 0, None, len(traits) // _MOST_TRAITS + 1):
         values = trait[used]
         present = ~np.isnan(values)
         if present.any() and _means_jump_about(levels[present], values[present], least_z, least_steps):

@@ -32,8 +32,8 @@ def is_spelt_as_code(value: float) -> bool:
     return _SPELT_AS_CODE.fullmatch(f"{abs(value):.12g}".replace(".", "")) is not None and abs(value) > 10
 
 
-def _could_be_code(value: float) -> bool:
-    return value.is_integer() or is_spelt_as_code(value)
+def could_be_code(value: float) -> bool:
+    return value.is_integer() or abs(value) == np.inf or is_spelt_as_code(value)
 
 
 def _chance_of_gap(distances: Floats, counts: Ints, beyond: int, step: float) -> float:
@@ -67,7 +67,7 @@ def _codes_at_end(levels: Floats, counts: Ints) -> Floats:
     """The codes among the first of a column's distinct values, which are sorted in either direction."""
     for beyond in range(1, min(_MOST_CODES, len(levels) - 2) + 1):
         codes, rest = levels[:beyond], levels[beyond:]
-        if counts[:beyond].max() < 2 or not all(map(_could_be_code, codes)):
+        if counts[:beyond].max() < 2 or not all(map(could_be_code, codes)):
             continue
         step, sizes = np.abs(np.diff(rest)).min(), counts[beyond:].cumsum()
         median = rest[np.searchsorted(sizes, sizes[-1] / 2)]
@@ -87,7 +87,7 @@ def _codes_at_end(levels: Floats, counts: Ints) -> Floats:
 def suspected_codes(values: Floats) -> list[float]:
     """The repeated values that stand apart from the rest of a column. A floor or a ceiling adjoins it."""
     ends = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    if not any(map(_could_be_code, ends)):  # Most measurements are spared the sorting.
+    if ends[0] > ends[1] or not any(map(could_be_code, ends)):  # Most measurements are spared the sorting.
         return []
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     low = _codes_at_end(levels, counts)

@@ -20,7 +20,7 @@ FAM_TRAIT = "PHENO1"
 
 def _is_case_control(values: Floats) -> bool:
     """PLINK's coding: 1 and 2, with 0 for missing."""
-    if np.nanmax(values, initial=0) != 2:
+    if np.fmax.reduce(values, initial=0) != 2:
         return False
     return np.array_equal(np.unique(values[~np.isnan(values)]), [0, 1, 2])
 
@@ -67,8 +67,16 @@ def refuse_traits(causes: Mapping[str, str], advice: str = "") -> None:
     """Stop with the first trait's cause, which names it, and the names of all the others."""
     if causes:
         first, *others = causes
-        also = f"; {len(others):,} more cannot be fitted either: {', '.join(map(shown, others))}{advice}"
+        also = f"; {len(others):,} more cannot be used either: {', '.join(map(repr, others))}{advice}"
         raise InputError(causes[first] + (also if others else ""))
+
+
+def skip_traits(causes: Mapping[str, str], allowed: bool) -> None:
+    """Warn of the traits that are left out or, unless that is `allowed`, refuse them."""
+    if not allowed:
+        refuse_traits(causes, "; --skip-bad-traits leaves such traits out")
+    for trait, cause in causes.items():
+        log.warning(f"{trait} is left out: {cause}")
 
 
 def id_order(ids: SampleIds) -> Ints:
