@@ -55,7 +55,7 @@ class Values:
             raise column.fault(
                 row,
                 f"{column.cell(row)}, for which {expression.name} is infinite or undefined "
-                f"({undefined.sum():,} samples): correct it, or leave them out with --where",
+                f"(in {undefined.sum():,} of the samples): correct it, or leave them out with --where",
             )
         return values
 
