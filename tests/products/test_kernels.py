@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 from gwas2stage.compiled import vectors
+from gwas2stage.genotypes.packed import layout
 from gwas2stage.genotypes.source import PackedBlock
 from gwas2stage.products.interface import Weights
-from gwas2stage.products.packed import amx, layout, lookup, plain
+from gwas2stage.products.packed import amx, lookup, plain
 from gwas2stage.products.packed import panels as packed
 from tests import naive
 from tests.commands.support import modules_after
