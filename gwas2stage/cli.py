@@ -105,9 +105,7 @@ class _Command(click.Command):
         except Exception as error:
             if _is_out_of_memory(error):
                 raise _failure("out of memory: ask for more, or use fewer --threads or traits", 1) from None
-            if not isinstance(error, OSError):
-                raise
-            raise _failure(f"{error.filename}: {error.strerror}" if error.filename else error, 1) from None
+            raise
         except KeyboardInterrupt as interrupt:
             raise _failure(f"stopped by {str(interrupt) or 'Ctrl-C'} before it finished", 1) from None
         finally:

@@ -103,7 +103,7 @@ class Study:
 
     def write(self):
         self.directory.mkdir(parents=True, exist_ok=True)
-        to_bed(f"{self.prefix}.bed", self.genotypes, num_threads=1)
+        to_bed(f"{self.prefix}.bed", np.ascontiguousarray(self.genotypes), num_threads=1)
         self.fam.to_csv(f"{self.prefix}.fam", sep=" ", header=False, index=False)
         self.bim.to_csv(f"{self.prefix}.bim", sep="\t", header=False, index=False)
         self.pheno.to_csv(self.directory / "pheno.tsv", sep="\t", index=False, na_rep="NA")

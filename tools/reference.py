@@ -31,9 +31,9 @@ __version__: str
 PAGE_HEAD = """\
 # Option reference
 
-`gwas2stage COMMAND --help` shows the same text. In [Python](python.md) each option is a keyword, with underscores for
-its hyphens. An option marked *list* can be repeated, and its names or numbers can be joined by commas.
-`python -m tools.reference` writes this page from the options' declarations.
+`gwas2stage COMMAND --help` shows the same text. In [Python](python.md) each option is a keyword, with
+underscores for its hyphens. An option marked *list* can be repeated, and its names or numbers can be joined
+by commas. `python -m tools.reference` writes this page from the options' declarations.
 """
 
 

@@ -73,10 +73,15 @@ def fit(**keywords: Any) -> Path:
         _check_writable(path, common.overwrite)
         origin = request.origin(source)
         chromosomes = VariantSelection(chromosomes=request.saved.chr).sex_chromosomes(source)
+        scratch = path.with_name(f"{path.name}.unfinished")
         with transcript() as lines:
-            study = complete_study(fit_autosomes(source, request.null, threads), chromosomes, common, path)
+            study = complete_study(fit_autosomes(source, request.null, threads), chromosomes, common, scratch)
         refuse_existing(path, common.overwrite)
         save_study(path, study, source.samples, origin, lines)
+        if request.null.polygenic.given():
+            from gwas2stage.study.polygenic import remove_checkpoints
+
+            remove_checkpoints(scratch)
         log.info(f"Peak memory: {format_bytes(peak_memory())}")
         log.info(f"Null models: {path} ({format_bytes(path.stat().st_size)}, with per-person data)")
     return path

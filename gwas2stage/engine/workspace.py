@@ -38,9 +38,8 @@ from gwas2stage.record import RunRecord
 from gwas2stage.results.finished import read_record
 from gwas2stage.results.parts import PART_NAME, files_of_shard
 from gwas2stage.results.report_files import remove_report
-from gwas2stage.results.schema import HITS, LOG, RECORD, SETS, SUMMARY, VARIANTS
+from gwas2stage.results.schema import HITS, LOG, RECORD, SETS, SUMMARY, UNFINISHED, VARIANTS
 
-UNFINISHED = "gwas2stage-unfinished"
 _STATE_NAME = re.compile(r"(\d+)-of-(\d+)\.json")
 _RUN_NAME = re.compile(r"[0-9a-f]+-(\d+)")
 _NEW, _OLD, _SPENT = "new", "old", "spent"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gwas2stage.approaches import APPROACHES, approach_name
-from gwas2stage.options.declare import Options, accepting, choice, many, number, option, path
+from gwas2stage.errors import UsageError
+from gwas2stage.options.declare import Options, accepting, choice, flag, flag_name, many, number, option, path
 from gwas2stage.options.tables import SampleOptions, TableOptions
 
 
@@ -38,4 +39,22 @@ class MixedOptions(Options):
     variance_group: str | None = option("COLUMN", "Give each level its own residual variance.")
 
 
-NULL_GROUPS = (TableOptions, ApproachOptions, MixedOptions, SampleOptions)
+@dataclass(frozen=True, kw_only=True)
+class PolygenicOptions(Options):
+    title = "Polygenic score"
+    polygenic: bool = flag("Test each chromosome with a polygenic score from the others.")
+    model_bfile: tuple[Path, ...] = many("PREFIX", "Genotypes for the score. Default: those tested.", path)
+    model_pfile: tuple[Path, ...] = many(
+        "PREFIX", "The same, as a PLINK 2 fileset. Both can be repeated.", path
+    )
+    model_extract: Path | None = option("FILE", "Use only the variant IDs listed for the score.", path)
+    pred: Path | None = option("FILE", "REGENIE's list of step 1 predictions, in place of our own fit.", path)
+
+    def check(self) -> None:
+        if self.model_bfile and self.model_pfile:
+            raise UsageError("give the score's genotypes with one of --model-bfile and --model-pfile")
+        if self.given() and not (self.polygenic or self.pred):
+            raise UsageError(f"{flag_name(next(iter(self.given())))} goes with --polygenic")
+
+
+NULL_GROUPS = (TableOptions, ApproachOptions, MixedOptions, SampleOptions, PolygenicOptions)

@@ -11,6 +11,7 @@ from gwas2stage.arrays import Floats, Ints, texts, to_arrow
 VARIANTS, SETS = "variants", "sets"
 SUMMARY, HITS, RECORD, LOG = "summary.tsv", "hits.tsv", "run.json", "run.log"
 TALLIES = "tallies.arrow"
+UNFINISHED = "gwas2stage-unfinished"  # The work area.
 GENOME_WIDE_P = 5e-8
 GENOME_WIDE_STRENGTH = -np.log10(GENOME_WIDE_P)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,7 +16,7 @@ from gwas2stage.genome import Copies, Genome
 from gwas2stage.genotypes.selection import find_variants
 from gwas2stage.genotypes.source import Source
 from gwas2stage.models.null import NullModel, fit_null_models
-from gwas2stage.options.model import NULL_GROUPS, ApproachOptions, MixedOptions
+from gwas2stage.options.model import NULL_GROUPS, ApproachOptions, MixedOptions, PolygenicOptions
 from gwas2stage.options.run import CommonOptions
 from gwas2stage.options.tables import SampleOptions, TableOptions
 from gwas2stage.products import dosage
@@ -49,6 +50,7 @@ class NullOptions(NamedTuple):
     approach: ApproachOptions
     mixed: MixedOptions
     samples: SampleOptions
+    polygenic: PolygenicOptions
 
     @classmethod
     def among(cls, keywords: Mapping[str, Any]) -> "NullOptions":
@@ -60,6 +62,10 @@ class NullOptions(NamedTuple):
             from gwas2stage.samples.relatedness.formats import relatedness_files
 
             files += [file for path in self.mixed.grm for file in relatedness_files(path)]
+        if self.polygenic.given():
+            from gwas2stage.study.polygenic import model_files
+
+            files += model_files(self.polygenic)
         return files
 
 
@@ -181,8 +187,8 @@ def fit_autosomes(source: Source, options: NullOptions, threads: int) -> Autosom
     """Read the tables, and fit each trait's null models."""
     sexes = {source.samples.source: source.samples.sex, **read_sex(source.samples, options.model)}
     conditions = _conditions(source, options.model, agreed_sex(sexes))
-    model, approach, mixed, samples = options
-    cohort = assemble_cohort(source.samples, model, samples, approach, mixed, conditions)
+    model, approach, mixed, samples, polygenic = options
+    cohort = assemble_cohort(source.samples, model, samples, approach, mixed, conditions, polygenic.polygenic)
     refuse_too_many_fits(cohort, len(approach.approach or APPROACHES))
     fitted = fit_null_models(cohort, approach, threads)
     causes = {trait: f"trait {trait!r}: {cause}" for trait, cause in fitted.failures.items()}
@@ -197,11 +203,28 @@ def fit_autosomes(source: Source, options: NullOptions, threads: int) -> Autosom
 def complete_study(
     autosomal: Autosomal, chromosomes: Collection[str], common: CommonOptions, out: Path
 ) -> Study:
-    """Add the models of X and Y if they are among the `chromosomes`, and what needs the genotypes."""
-    source, options, cohort, models = autosomal.source, autosomal.options, autosomal.cohort, autosomal.models
-    sex, threads = agreed_sex(autosomal.sexes), common.threads or allowed_cpus()
+    """Add the models of X and Y if they are among the `chromosomes`, and what needs the genotypes.
+
+    A polygenic fit keeps its temporary files in the work area of the folder `out`.
+    """
+    options, threads = autosomal.options, common.threads or allowed_cpus()
     if options.approach.write_scores:
-        write_scores(Path(options.approach.write_scores), cohort.ids, models, common.overwrite)
+        path = Path(options.approach.write_scores)
+        write_scores(path, autosomal.cohort.ids, autosomal.models, common.overwrite)
+    complete = partial(_with_sex_chromosomes, chromosomes=chromosomes, threads=threads)
+    if options.polygenic.given():
+        from gwas2stage.study.polygenic import polygenic_study
+
+        return polygenic_study(autosomal, complete, common, out)
+    check_structure(
+        autosomal.source, autosomal.models, bool(options.mixed.grm or options.mixed.random_effect)
+    )
+    return complete(autosomal)
+
+
+def _with_sex_chromosomes(autosomal: Autosomal, chromosomes: Collection[str], threads: int) -> Study:
+    source, options, cohort, models = autosomal.source, autosomal.options, autosomal.cohort, autosomal.models
+    sex = agreed_sex(autosomal.sexes)
     refitted: dict[str, dict[str, NullModel]] = {}
     if sexed := depends_on_sex(source.genome, chromosomes):
         sexes = autosomal.sexes | {"their ploidy on X": source.sex_by_ploidy()}
@@ -232,5 +255,4 @@ def complete_study(
         chromosome_x_null_models={trait: model.record for trait, model in refitted.get("X", {}).items()},
         chromosome_y_null_models={trait: model.record for trait, model in refitted.get("Y", {}).items()},
     )
-    check_structure(source, models, bool(cohort.relatedness or cohort.random_effects))
     return Study(models, own_models, source.genome, sex, record)

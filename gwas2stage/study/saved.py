@@ -22,6 +22,7 @@ from gwas2stage.files import replacing
 from gwas2stage.genome import Genome
 from gwas2stage.models.design import Covariates, Design
 from gwas2stage.models.null import NullModel
+from gwas2stage.models.polygenic.shifts import ShiftedFit
 from gwas2stage.models.regression import Fit, MixedProjection, Precision
 from gwas2stage.record import FitRecord, StudyRecord, TraitRecord
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
@@ -37,15 +38,19 @@ class _Packer:
 
     def __init__(self) -> None:
         self.arrays: dict[str, NDArray[Any]] = {}
+        self._names: dict[int, str] = {}
         self.covariates: list[Covariates] = []
         self.precisions: list[Precision] = []
 
     def array(self, values: NDArray[Any]) -> str:
-        name = f"arrays/{len(self.arrays)}"
+        name = self._names.setdefault(id(values), f"arrays/{len(self.arrays)}")
         self.arrays[name] = values
         return name
 
     def fit(self, fit: Fit) -> dict[str, Any]:
+        if isinstance(fit, ShiftedFit):
+            own = {"shift": self.array(fit.shift), "slope": fit.slope, "outcome_squares": fit.outcome_squares}
+            return self.fit(fit.base) | own
         mixed = None
         if fit.mixed:
             basis, record = self.array(fit.mixed.basis), fit.mixed.record.to_json()
@@ -129,7 +134,7 @@ def _read_array(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
 
 def _fit(saved: dict[str, Any], arrays: Mapping[str, NDArray[Any]], precisions: list[Precision]) -> Fit:
     mixed = saved["mixed"]
-    return Fit(
+    fit = Fit(
         projected=arrays[saved["projected"]],
         outcome_squares=saved["outcome_squares"],
         coefficients=arrays[saved["coefficients"]],
@@ -138,6 +143,11 @@ def _fit(saved: dict[str, Any], arrays: Mapping[str, NDArray[Any]], precisions: 
         and MixedProjection(
             precisions[mixed["precision"]], arrays[mixed["basis"]], FitRecord.from_json(mixed["record"])
         ),
+    )
+    return (
+        ShiftedFit(fit, arrays[saved["shift"]], saved["slope"], fit.outcome_squares)
+        if "shift" in saved
+        else fit
     )
 
 
@@ -185,7 +195,7 @@ class SavedStudy:
 
     def load(self, samples: Ints, genome: Genome, sex: Ints) -> Study:
         """`samples` are the ascending positions of `ids` among the genotypes. `sex` covers all of those."""
-        manifest, models = self._manifest, []
+        manifest, models, designs = self._manifest, [], dict[str, Design]()
         with self._archive() as archive:
             members = [name for name in archive.namelist() if name != _MANIFEST]
             arrays = {name.removesuffix(".npy"): _read_array(archive, name) for name in members}
@@ -199,6 +209,7 @@ class SavedStudy:
                 design = Design(
                     covariates[saved["covariates"]], rows, tuple(saved["columns"]), means, transform
                 )
+                design = designs.setdefault(saved["transform"], design)  # The chromosomes' models share one.
                 fits = {approach: _fit(fit, arrays, precisions) for approach, fit in saved["fits"].items()}
                 models.append(NullModel(design, fits, saved["trait"], TraitRecord.from_json(saved["record"])))
         return Study(

@@ -37,7 +37,7 @@ def check_inputs(request: Request, source: Source) -> None:
         if not saved.suits_all:
             saved.check(selection.sex_chromosomes(source))
         return
-    model, approach, mixed, samples = request.null
+    model, approach, mixed, samples, _ = request.null
     sex = agreed_sex({source.samples.source: source.samples.sex, **read_sex(source.samples, model)})
     if not sex.any() and "Y" in depends_on_sex(source.genome, selection.sex_chromosomes(source)):
         refuse_unfitted("Y", sex, "the study")

@@ -27,7 +27,9 @@ _COMPANION = re.compile(r"\.(grm|rel)\.(id|N\.bin)$|\.mtx\.sampleIDs\.txt$")
 class RelatednessFile(Protocol):
     """An opened --grm says which samples it covers, and gives its matrix on any of them."""
 
-    covers: Bools  # Over the genotype file's samples.
+    @property
+    def covers(self) -> Bools:
+        """Over the genotype file's samples."""
 
     def on(self, samples: Ints) -> Relatedness:
         """On ascending positions in the genotype file, all of which it covers."""
