@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gwas2stage.commands.export.options import ExportOptions
 from gwas2stage.commands.grm.options import GRM_GROUPS
+from gwas2stage.commands.loci.options import GROUPS as LOCI_GROUPS
 from gwas2stage.commands.report.options import ReportOptions
 from gwas2stage.commands.scan.options import GROUPS as SCAN_GROUPS
 from gwas2stage.commands.sets.options import GROUPS as SETS_GROUPS
@@ -37,6 +38,13 @@ COMMANDS = {
         "Test genes, windows or other sets of rare variants.",
         SETS_GROUPS,
         f"--bfile wgs {_TABLES} --window 5000,50000 --out results",
+    ),
+    "loci": Command(
+        "loci.command",
+        "Group a scan's hits into loci, with independent signals and credible sets.",
+        LOCI_GROUPS,
+        "results --genes genes.gtf.gz",
+        "DIR",
     ),
     "report": Command(
         "report.command",

@@ -39,6 +39,7 @@ from gwas2stage.results.finished import read_record
 from gwas2stage.results.parts import PART_NAME, files_of_shard
 from gwas2stage.results.report_files import remove_report
 from gwas2stage.results.schema import HITS, LOG, RECORD, SETS, SUMMARY, UNFINISHED, VARIANTS
+from gwas2stage.results.tables.loci import remove_loci
 
 _STATE_NAME = re.compile(r"(\d+)-of-(\d+)\.json")
 _RUN_NAME = re.compile(r"[0-9a-f]+-(\d+)")
@@ -267,6 +268,7 @@ class Workspace:
                     for name in _result_names(before):
                         _move(self.directory / name, own / _OLD / name)
                     remove_report(self.directory)
+                    remove_loci(self.directory)
             for name in (RECORD, *sorted(set(os.listdir(own / _NEW)) - {RECORD, SUMMARY})):
                 _move(own / _NEW / name, self.directory / name)
             for name in (VARIANTS, SETS):

@@ -1,0 +1,213 @@
+"""`loci`: a finished scan's hits as loci, independent signals and credible sets."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import pyarrow as pa
+
+from gwas2stage.commands.loci.genes import Genes
+from gwas2stage.commands.loci.genotypes import Stretch, TraitGenotypes
+from gwas2stage.commands.loci.locus import Locus, resolve
+from gwas2stage.commands.loci.options import GROUPS, LociOptions, MovedOptions
+from gwas2stage.commands.loci.origin import reopened
+from gwas2stage.commands.loci.regions import Hits, Records, Span, check_hits, clump, read_hits
+from gwas2stage.engine.blocks import Blocks, Treatment
+from gwas2stage.engine.request import Request
+from gwas2stage.errors import InputError
+from gwas2stage.genome import AFTER_AUTOSOMES
+from gwas2stage.genotypes.selection import VariantSelection
+from gwas2stage.genotypes.source import Source
+from gwas2stage.options.declare import path, refuse_unknown
+from gwas2stage.options.run import CommonOptions, TestOptions
+from gwas2stage.products import choose_kernel
+from gwas2stage.progress import Progress, log, messages
+from gwas2stage.resources import allowed_cpus, allowed_memory, thread_limit
+from gwas2stage.results.finished import Results, check_trait
+from gwas2stage.results.schema import GENOME_WIDE_P, VARIANTS
+from gwas2stage.results.tables.loci import LOCI, STEPS, LociWriter, check_replaceable, writing_loci
+from gwas2stage.results.verdict import advice
+from gwas2stage.study.fitting import Study
+from gwas2stage.text.tables import listing
+
+_KEPT_BYTES = 2**27  # Of one locus's genotypes. The rest are read again for each signal.
+_VARIANTS_PER_HIT = 200  # A guess at the work, by which the kernel is chosen.
+
+AllHits = Mapping[str, Mapping[str, Hits]]  # By chromosome, and then by trait.
+
+
+def _approaches(results: Results, options: LociOptions) -> dict[str, str]:
+    """Return the approach of each trait that is to be analysed, in the run's order."""
+    for trait in options.trait:
+        check_trait(results, trait)
+    chosen, causes = {}, {}
+    for trait, model in results.run.null_models.items():
+        if options.trait and trait not in options.trait:
+            continue
+        if (approach := options.approach or model.recommended) in model.approaches:
+            chosen[trait] = approach
+        elif approach is None:
+            causes[trait] = f"{advice(model)} To find its loci all the same, give --approach"
+        else:
+            causes[trait] = f"{approach} was not run: choose --approach from {', '.join(model.approaches)}"
+    for trait, cause in causes.items():
+        if options.trait or not chosen:
+            raise InputError(f"{trait!r}: {cause}")
+    if causes:
+        log.warning(f"no loci are sought for {listing(list(causes))}: {next(iter(causes.values()))}")
+    return chosen
+
+
+def _threshold(results: Results, options: LociOptions) -> float:
+    conventions = results.run.conventions
+    threshold = options.hit_threshold or conventions.get("hit_threshold", GENOME_WIDE_P)
+    if threshold > (kept := conventions.get("max_p") or 1):
+        raise InputError(f"the run kept only rows up to --max-p {kept:g}: give that as --hit-threshold")
+    return threshold
+
+
+def _genome_order(name: str) -> tuple[int, int, str]:
+    """Numbers, then X, Y, XY and MT, then other names."""
+    if name.isdecimal():
+        return 0, len(name), name
+    return 1, (*AFTER_AUTOSOMES, name).index(name), name
+
+
+@dataclass(frozen=True)
+class _Search:
+    """This finds the loci of some hits, in the genotypes and null models that gave them."""
+
+    request: Request
+    source: Source
+    study: Study
+    hits: AllHits
+    approaches: Mapping[str, str]
+    threshold: float
+    options: LociOptions
+
+    def _traits(self) -> Iterator[tuple[str, str, TraitGenotypes]]:
+        """Give each chromosome and trait with hits. A chromosome's models may be large, so one at a time."""
+        request, source = self.request, self.source
+        count = sum(len(hits.positions) for traits in self.hits.values() for hits in traits.values())
+        kernel = choose_kernel(source, request.run.kernel, count * _VARIANTS_PER_HIT)
+        filters = replace(request.quality, mac=max(request.quality.mac, self.options.mac))
+        normal = request.options(TestOptions).wald_reference == "normal"
+        kept_bytes = min(_KEPT_BYTES, allowed_memory() / 4 / request.threads)
+        for name in sorted(self.hits, key=_genome_order):
+            blocks = Blocks(source, kernel, self.study, [name])
+            for model in self.study.models_for(name):
+                if model.trait in self.hits[name]:
+                    treatment, approach = (
+                        Treatment(source.genome.copies(name), (model,)),
+                        self.approaches[model.trait],
+                    )
+                    yield (
+                        name,
+                        model.trait,
+                        TraitGenotypes(blocks, treatment, approach, filters, normal, kept_bytes),
+                    )
+
+    def _records(self, spans: Mapping[tuple[str, str], list[Span]]) -> Records:
+        united = {
+            name: [span for trait in own for span in spans[name, trait]] for name, own in self.hits.items()
+        }
+        return Records(self.source, VariantSelection.read(self.request.variants), united)
+
+    def _spans(self) -> dict[tuple[str, str], list[Span]]:
+        """Return the loci of each chromosome and trait."""
+        spans = {
+            (name, trait): [(place, place) for place in set(hits.positions.tolist())]
+            for name, traits in self.hits.items()
+            for trait, hits in traits.items()
+        }
+        records, checked = self._records(spans), set()
+        for name, trait, genotypes in self._traits():
+            stretch = Stretch(genotypes, records.within(name, spans[name, trait]))
+            check_hits(stretch, self.hits[name][trait], f"{trait!r} at {name}")
+            spans[name, trait] = clump(stretch, self.threshold, self.options)
+            checked.add((name, trait))
+        if absent := spans.keys() - checked:
+            raise InputError(
+                f"the run's command no longer gives the trait {min(absent)[1]!r}: repeat the scan"
+            )
+        return spans
+
+    def loci(self) -> Iterator[tuple[str, Span, Locus]]:
+        """Give each locus with its trait, in the order of the genome."""
+        spans = self._spans()
+        records, pool = self._records(spans), ThreadPoolExecutor(self.request.threads)
+        try:
+            with Progress(sum(map(len, spans.values())), "loci", self.request.common.quiet) as progress:
+                for name, trait, genotypes in self._traits():
+                    settings = self.threshold, self.options.max_signals
+                    futures = [
+                        pool.submit(resolve, genotypes, records.within(name, [span]), *settings)
+                        for span in spans[name, trait]
+                    ]
+                    for span in spans[name, trait]:
+                        yield trait, span, futures.pop(0).result()
+                        progress.advance(1)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _write(writer: LociWriter, name: dict[str, Any], span: Span, locus: Locus, genes: Genes | None) -> None:
+    """`name` has the locus's trait and number."""
+    chromosome, ends = locus.signals[0]["chromosome"], {"locus_start": span[0], "locus_end": span[1]}
+    signals = [
+        name | ends | row | (genes.nearest(chromosome, row["base_pair_location"]) if genes else {})
+        for row in locus.signals
+    ]
+    columns = [*(pa.repeat(value, len(locus.steps)) for value in name.values()), *locus.steps.columns]
+    track = [name | gene._asdict() for gene in genes.overlapping(chromosome, *span)] if genes else []
+    writer.add(signals, pa.Table.from_arrays(columns, schema=STEPS), track)
+
+
+def _tell(results: Results, writer: LociWriter, options: LociOptions, threshold: float) -> None:
+    if full := sum(row["signal"] == options.max_signals for row in writer.signals):
+        log.warning(f"{full:,} loci reached --max-signals {options.max_signals}, and may have more")
+    if results.run.permutation_seed is not None:
+        log.warning("the trait was permuted, so these are null results")
+    log.info(
+        f"Wrote {results.directory / LOCI}: {len(writer.signals):,} signals in"
+        f" {len(writer.row_groups):,} loci, at p < {threshold:g}. `gwas2stage report` now draws them"
+    )
+
+
+def loci(directory: str | PathLike[str], **keywords: Any) -> Results:
+    """Group a finished scan's hits into loci, and find the independent signals and credible sets of each.
+
+    The keywords are the command's options: `loci("results", genes="genes.gtf.gz").loci()`.
+    """
+    refuse_unknown(keywords, *GROUPS)
+    options, moved, common = (
+        LociOptions.among(keywords),
+        MovedOptions.among(keywords),
+        CommonOptions.among(keywords),
+    )
+    results = Results(path(directory))
+    if (run := results.run).table != VARIANTS:
+        raise InputError(f"{results.directory} holds set tests, and loci come from a scan's variants")
+    check_replaceable(results.directory, common.overwrite)
+    with messages(common.quiet), thread_limit(common.threads or allowed_cpus()):
+        approaches, threshold = _approaches(results, options), _threshold(results, options)
+        hits = read_hits(results, approaches, threshold, options.mac)
+        genes = Genes(options.genes, run.genome, hits) if options.genes else None
+        if genes and genes.lacking:
+            log.warning(f"{options.genes} has no gene on chromosome {listing(genes.lacking)}")
+        settings = {
+            name: getattr(options, name) for name in ("flank", "r2", "ld_window", "max_signals", "mac")
+        }
+        settings |= {"hit_threshold": threshold, "genes": options.genes and options.genes.name}
+        counts = Counter[str]()
+        with writing_loci(results, settings | {"traits": list(approaches)}) as writer:
+            if hits:
+                with reopened(run, results.directory, hits, moved, common) as inputs:
+                    for trait, span, locus in _Search(*inputs, hits, approaches, threshold, options).loci():
+                        counts[trait] += 1
+                        _write(writer, {"trait": trait, "locus": counts[trait]}, span, locus, genes)
+        _tell(results, writer, options, threshold)
+    return results

@@ -1,0 +1,145 @@
+"""From a run's hits to the stretches of the genome that are its loci."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gwas2stage.arrays import Floats, Ints, to_arrow, to_numpy
+from gwas2stage.commands.loci.genotypes import Stretch
+from gwas2stage.commands.loci.options import LociOptions
+from gwas2stage.errors import InputError
+from gwas2stage.genome import UNPLACED
+from gwas2stage.genotypes.selection import VariantSelection
+from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
+from gwas2stage.options.genotypes import Region
+from gwas2stage.progress import log
+from gwas2stage.results.finished import Results, shareable, stream
+from gwas2stage.results.tables import scheme_of
+
+Span = tuple[int, int]  # Both ends are included.
+_LISTED_GAP = 100_000  # Spans this close are looked up as one, since each look-up has a cost.
+_EXPLAINED_SHARE = 0.5  # A lead whose LD alone would give a hit this much of its z score takes that hit in.
+_SAME_T = 1e-3
+# A variant that just misses the threshold may be the causal one, so a locus must reach such close proxies.
+_NEAR_HIT_RATIO, _WEAKEST_NEAR_HIT, _PROXY_R2 = 1000, 1e-3, 0.5
+_COLUMNS = ("chromosome", "base_pair_location", "beta", "standard_error", "p_value")
+_COUNTS = ("minor_allele_count", "minor_group_count")
+
+
+@dataclass(frozen=True)
+class Hits:
+    """These are one trait's hits and near hits on one chromosome, as the run gave them."""
+
+    positions: Ints
+    wald_t: Floats
+
+
+def read_hits(
+    results: Results, approaches: Mapping[str, str], threshold: float, mac: float
+) -> dict[str, dict[str, Hits]]:
+    """Return the hits of each trait under its approach, by canonical chromosome and then by trait."""
+    hits: dict[str, dict[str, Hits]] = defaultdict(dict)
+    rare = unplaced = 0
+    near = max(threshold, min(threshold * _NEAR_HIT_RATIO, _WEAKEST_NEAR_HIT))
+    columns = [name for name in scheme_of(results.run).schema.names if name in (*_COLUMNS, *_COUNTS)]
+    for trait, approach in approaches.items():
+        tables = (
+            table.filter(to_arrow(to_numpy(table["p_value"]) < near))
+            for table in stream(results, trait, approach, columns)
+        )
+        if not (found := list(filter(len, tables))):
+            continue
+        table = pa.concat_tables(found)
+        names, codes = results.run.genome.classify(table)
+        positions, common = to_numpy(table["base_pair_location"]), shareable(table, mac)
+        placed = (positions > 0) & np.not_equal(names, UNPLACED)[codes]
+        is_hit = to_numpy(table["p_value"]) < threshold
+        rare, unplaced = rare + int((is_hit & ~common).sum()), unplaced + int((is_hit & ~placed).sum())
+        wald_t = to_numpy(pc.divide(table["beta"], table["standard_error"]))
+        for name in set(names):  # Two spellings may have one name.
+            if is_hit[own := common & placed & np.equal(names, name)[codes]].any():
+                hits[name][trait] = Hits(positions[own], wald_t[own])
+    if rare:
+        log.warning(f"{rare:,} hits with fewer than {mac:g} minor alleles are left out: --mac 0 keeps them")
+    if unplaced:
+        log.warning(f"{unplaced:,} hits have no chromosome or position, and are in no locus")
+    return hits
+
+
+def joined(spans: Iterable[Span], gap: int = 0) -> list[Span]:
+    """Return the spans in order, with those that overlap or are within `gap` made one."""
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1] + gap:
+            start, end = merged[-1][0], max(end, merged.pop()[1])
+        merged.append((start, end))
+    return merged
+
+
+class Records:
+    """It lists the run's variants in some spans of each chromosome, in one pass over the file."""
+
+    def __init__(self, source: Source, selection: VariantSelection, spans: Mapping[str, Iterable[Span]]):
+        regions = [
+            Region(spelling, *span)
+            for name, own in spans.items()
+            for span in joined(own, _LISTED_GAP)
+            for spelling in ([name, "X"] if name == "XY" else [name])
+        ]
+        found = defaultdict(list)
+        for table in selection.inside(regions).variants(source):
+            names, codes = source.genome.classify(table)
+            for code, name in enumerate(names):
+                found[name].append(table.filter(to_arrow(codes == code)))
+        none = VARIANT_SCHEMA.empty_table()
+        self._tables = {
+            name: pa.concat_tables(found[name] or [none]).sort_by("base_pair_location").combine_chunks()
+            for name in spans
+        }
+
+    def within(self, chromosome: str, spans: Iterable[Span]) -> pa.Table:
+        """Return the records in some spans that do not overlap, in file order."""
+        table = self._tables[chromosome]
+        edges = np.searchsorted(to_numpy(table["base_pair_location"]), np.add(list(spans), [0, 1]))
+        return table.take(to_arrow(np.concatenate([np.arange(*pair) for pair in edges]))).sort_by("locator")
+
+
+def check_hits(stretch: Stretch, hits: Hits, where: str) -> None:
+    """The strongest variant at each hit's position must give what it gave in the run."""
+    places, tests = np.unique(hits.positions), stretch.sums.given([])
+    then, now = np.zeros((2, len(places)))
+    np.maximum.at(then, np.searchsorted(places, hits.positions), abs(hits.wald_t))
+    np.maximum.at(now, np.searchsorted(places, stretch.positions), abs(tests.beta / tests.standard_error))
+    if (differs := abs(now - then) > _SAME_T * then).any():
+        first = differs.argmax()
+        raise InputError(
+            f"{where}:{places[first]} now has a t of {now[first]:.4g}, and had {then[first]:.4g} in the run:"
+            " the genotypes or the null models have changed, so restore them, or repeat the scan"
+        )
+
+
+def clump(stretch: Stretch, threshold: float, options: LociOptions) -> list[Span]:
+    """Return the loci of the hits among some variants.
+
+    The strongest hit that is still free takes in the free hits that are in LD with it, and its close proxies
+    among the near hits. It and they span a locus, with its flanks, and loci that overlap are one.
+    """
+    sums, positions, spans = stretch.sums, stretch.positions, []
+    is_hit, z = sums.given([]).p_value < threshold, sums.scores / np.sqrt(sums.variances)
+    free = np.ones(len(z), bool)
+    for lead in np.argsort(-abs(z), kind="stable"):
+        if not (is_hit[lead] and free[lead]):
+            continue
+        near = np.flatnonzero(free & (abs(positions - positions[lead]) <= options.ld_window))
+        linkage = stretch.linkage_among(lead, near)
+        expected = z[lead] * linkage.covariances / np.sqrt(sums.variances[near] * sums.variances[lead])
+        linked = (linkage.r2 >= options.r2) | (expected / z[near] >= _EXPLAINED_SHARE)
+        members = near[linked & (is_hit[near] | (linkage.r2 >= _PROXY_R2))]
+        free[members] = False
+        first, last = int(positions[members].min()), int(positions[members].max())
+        spans.append((max(first - options.flank, 1), last + options.flank))
+    return joined(spans)
