@@ -1,4 +1,4 @@
-"""The whole scan, with five approaches and both tests, beside `plink2 --glm` running one approach."""
+"""The whole scan, with six approaches and both tests, beside `plink2 --glm` running one approach."""
 
 import argparse
 import random
@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.harness import print_row, ratio, tables, time_ours, time_plink2
 
-MAIN = ("biobank", "array", "sequence", "cohort", "traits", "small")
+MAIN = ("biobank", "array", "sequence", "cohort", "traits", "traits-complete", "small")
 IMPORTS = "import numpy, pandas, pyarrow.parquet, scipy.special"
 READ = """
 import mmap, sys

@@ -22,6 +22,7 @@ class Workload:
     rare: bool = False  # site frequency spectrum 1/count, as in sequence data
     missing_calls: float = 0.0
     missing_traits: float = 0.0
+    heritable: bool = False  # Half of each trait's variance comes from one variant in a hundred.
 
 
 WORKLOADS = {
@@ -30,6 +31,9 @@ WORKLOADS = {
     "sequence": Workload(100_003, 200_000, 12, rare=True),
     "cohort": Workload(2_173, 2_144_878, 8),
     "traits": Workload(12_595, 200_000, 16, traits=19, missing_traits=0.05),
+    "traits-complete": Workload(12_595, 200_000, 16, traits=19),
+    "heritable-50k": Workload(50_000, 50_000, 12, heritable=True),
+    "heritable-200k": Workload(200_000, 200_000, 12, heritable=True),
     "small": Workload(1_001, 10_000, 4),
     "samples-500k": Workload(500_009, 40_000, 12),
     "covariates-60": Workload(100_003, 20_000, 60),
@@ -83,11 +87,22 @@ def write_table(path: str, names: list[str], values: np.ndarray) -> None:
             out.write("\t".join([f"f{i}", f"s{i}", *cells]) + "\n")
 
 
+def genetic_values(prefix: str, work: Workload, rng: np.random.Generator) -> np.ndarray:
+    rows = np.memmap(f"{prefix}.bed", np.uint8, "r", 3).reshape(-1, (work.samples + 3) // 4)
+    values = np.zeros((work.samples, work.traits))
+    for row in rows[::100]:
+        counts = np.unpackbits(row).reshape(-1, 4, 2).sum(axis=2)[:, ::-1].ravel()[: work.samples]
+        values += np.outer(counts, rng.normal(size=work.traits))
+    return (values - values.mean(axis=0)) / values.std(axis=0)
+
+
 def write_samples(prefix: str, work: Workload, rng: np.random.Generator) -> None:
     n, k = work.samples, work.covariates
     Path(f"{prefix}.fam").write_text("".join(f"f{i} s{i} 0 0 0 -9\n" for i in range(n)))
     x = rng.normal(size=(n, k))
     y = x @ rng.normal(0, 0.2, (k, work.traits)) + rng.chisquare(2, (n, work.traits))
+    if work.heritable:
+        y += 2 * genetic_values(prefix, work, rng)
     y[rng.random(y.shape) < work.missing_traits] = np.nan
     x[:, 0] = np.round(55 + 8 * x[:, 0])
     x[:, 1] = x[:, 1] > 0
