@@ -1,5 +1,6 @@
 """What run.json holds. All of it is summed or binned over people."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
@@ -10,6 +11,7 @@ from gwas2stage.genome import HUMAN, Genome
 
 FORMAT_VERSION = 2
 PROGRAM = "gwas2stage"
+GENOME_WIDE_P = 5e-8
 
 
 def _optional() -> Any:
@@ -119,6 +121,15 @@ class Stratum:
 
 
 @dataclass(frozen=True)
+class Position:
+    """With --cis, a trait's gene lies here. The chromosome's name is canonical, and both ends count from 1."""
+
+    chromosome: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
 class StructureTest:
     """What some common variants say of relatedness or structure that the model leaves out."""
 
@@ -150,6 +161,7 @@ class TraitRecord(_Stored):
     reason: str  # Why RN-Resid-Adj may be inflated, if it may.
     descriptives: Descriptives | None = _optional()
     stratum: Stratum | None = _optional()
+    position: Position | None = _optional()
     structure: StructureTest | None = _optional()
     polygenic: PolygenicRecord | None = _optional()
     residuals: Residuals
@@ -221,8 +233,42 @@ class RunRecord(StudyRecord):
     inputs: list[dict[str, Any]]
     table: str
     windows: list[int | None] | None = _optional()  # For `sets`. None stands for the named sets.
+    chromosomes: list[str] = field(default_factory=list)  # The canonical names of those that were read.
     finished: str = ""
     warnings: dict[str, int] = field(default_factory=dict)
     resources: Resources = Resources(1, 0, 0.0, 0)
     parts: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # Beside the table, run.json and the three of every run.
+
+    @property
+    def max_p(self) -> float | None:
+        return self.conventions.get("max_p")
+
+    @property
+    def hit_threshold(self) -> float:
+        return self.conventions.get("hit_threshold", GENOME_WIDE_P)
+
+    @property
+    def cis_window(self) -> int | None:
+        return self.conventions.get("cis_window")
+
+    @property
+    def genetic_model(self) -> str:
+        return self.conventions.get("genetic_model", "additive")
+
+    @property
+    def interaction(self) -> str | None:
+        return self.conventions.get("interaction")
+
+    def to_text(self) -> str:
+        """Return run.json. It has a line for each setting and each trait, so it stays small with many."""
+        return _lines(self.to_json(), 2) + "\n"
+
+
+def _lines(value: Any, depth: int, margin: str = "\n") -> str:
+    """Return JSON with a line for each entry of the dictionaries down to this depth."""
+    if not (depth and isinstance(value, dict) and value):
+        return json.dumps(value)
+    inner = margin + " "
+    entries = (f"{inner}{json.dumps(key)}: {_lines(item, depth - 1, inner)}" for key, item in value.items())
+    return "{" + ",".join(entries) + margin + "}"

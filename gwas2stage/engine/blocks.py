@@ -54,13 +54,19 @@ def haploid_warnings(haploids: Sequence[Haploids | None]) -> Counter[str]:
 class Blocks:
     """This cuts variants into blocks of the right size, and reads their genotypes."""
 
-    def __init__(self, source: Source, kernel: Kernel, study: Study, chromosomes: Iterable[str]) -> None:
-        """`chromosomes` are the canonical names of all that will be read."""
-        self.source, self.kernel, self.study = source, kernel, study
+    def __init__(
+        self, source: Source, kernel: Kernel, study: Study, chromosomes: Iterable[str], traits: Sequence[int] = ()
+    ) -> None:
+        """`chromosomes` are the canonical names of all that will be read. `traits` may choose some models."""
+
+        def chosen(models: Models) -> Models:
+            return tuple(models[index] for index in traits) or models
+
+        self.source, self.kernel, self.study, self.models = source, kernel, study, chosen(study.models)
         numbers: dict[Treatment, int] = {}
         self._numbers = {
             name: numbers.setdefault(
-                Treatment(source.genome.copies(name), study.models_for(name)), len(numbers)
+                Treatment(source.genome.copies(name), chosen(study.models_for(name))), len(numbers)
             )
             for name in sorted(chromosomes)
         }
@@ -69,11 +75,11 @@ class Blocks:
         self._ploidies: dict[Treatment, Ploidy] = {}
         row_bytes = len(source.samples) * kernel.BLOCK_BYTES_PER_CALL
         least = kernel.LEAST_BLOCK_VARIANTS
-        if any(fit.mixed for model in study.models for fit in model.fits.values()):
+        if any(fit.mixed for model in self.models for fit in model.fits.values()):
             least = _MIXED_VARIANTS
         # Each trait costs a block some hundred NumPy calls, and a variant about 40 numbers to keep in cache.
         cached = _BLOCK_BYTES / max(row_bytes, 8 * 40)
-        shared = min(least * len(study.models) / 2, _MANY_TRAIT_BLOCKS * kernel.LEAST_BLOCK_VARIANTS)
+        shared = min(least * len(self.models) / 2, _MANY_TRAIT_BLOCKS * kernel.LEAST_BLOCK_VARIANTS)
         self.size = max(int(min(max(cached, least, shared), _MOST_BLOCK_BYTES / row_bytes)) // 16 * 16, 16)
         self.bytes = int(self.size * row_bytes)
 

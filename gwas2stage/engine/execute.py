@@ -10,7 +10,9 @@ from typing import Any, Protocol
 
 from gwas2stage import __version__
 from gwas2stage.engine.finish import finish
-from gwas2stage.engine.loop import Job, run_job
+from gwas2stage.engine.job import Job, Plan, work_of
+from gwas2stage.engine.loop import run_job
+from gwas2stage.engine.sink import Sink
 from gwas2stage.engine.request import Request
 from gwas2stage.engine.workspace import ShardState, Workspace
 from gwas2stage.errors import InputError
@@ -26,17 +28,6 @@ from gwas2stage.results.tables import scheme_of
 from gwas2stage.study.fitting import Study, complete_study, fit_autosomes
 
 _SURE_SHARE = 0.7  # Rows with null statistics are smaller than the estimate.
-
-
-class Plan(Protocol):
-    """A plan says what a shard will test. It needs the variant records, and no null model."""
-
-    conventions: dict[str, Any]  # For run.json, as is the next.
-    windows: list[int | None] | None
-    chromosomes: set[str]
-    notes: list[str]
-
-    def job(self, study: Study) -> Job: ...
 
 
 def _plan_and_study(
@@ -82,7 +73,7 @@ def _check_nothing_is_lost(request: Request, workspace: Workspace, fingerprint: 
 
 
 def _check_room(request: Request, job: Job, groups: int, done: int) -> None:
-    size = job.output_bytes * groups * (1 - done / max(job.size, 1))
+    size = job.output_bytes * groups * (1 - done / max(work_of(job), 1))
     free = shutil.disk_usage(request.run.out).free
     memory = peak_memory() + job.working_bytes
     log.info(
@@ -137,12 +128,14 @@ def _run(
         inputs=inputs,
         table=request.table,
         windows=plan.windows,
+        chromosomes=sorted(plan.chromosomes),
     )
     record.files = scheme_of(record).files
     workspace.check_replaceable(record.table, request.common.overwrite, record.files)
     _check_nothing_is_lost(request, workspace, fingerprint)  # The fit may have taken hours.
+    unit = record.table + (f" in {len(job.passes):,} passes over the traits" if len(job.passes) > 1 else "")
     if state:
-        log.info(f"Resuming after {state.done:,} of {job.size:,} {record.table}")
+        log.info(f"Resuming after {state.done:,} of {work_of(job):,} {unit}")
     state = state or ShardState(request.shard, record, request.common.overwrite)
     state.log, state.overwrite = lines, request.common.overwrite
     workspace.prepare(state)
@@ -150,11 +143,11 @@ def _run(
 
     with (
         workspace.in_use(state),
-        Progress(job.size - state.done, request.table, request.common.quiet) as progress,
+        Progress(work_of(job) - state.done, unit, request.common.quiet) as progress,
     ):
         workspace.save(state)
-        short_parts = request.run.chunk_size is not None
-        run_job(job, workspace, state, threads=request.threads, part_per_chunk=short_parts, progress=progress)
+        sink = Sink(job, workspace, state, part_per_chunk=request.run.chunk_size is not None)
+        run_job(job, sink, state.done, request.threads, progress)
     if changed := [path for path, stamp in _stamps(source).items() if stamp != stamps[path]]:
         workspace.discard(state)  # Any part may be from either version.
         raise InputError(f"{changed[0]}: the file changed while it was being read")

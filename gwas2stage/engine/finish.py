@@ -1,6 +1,6 @@
 """Finished shards become a result: summary.tsv, hits.tsv, and the table that ends a run on the console."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,13 +16,14 @@ from gwas2stage.progress import log
 from gwas2stage.record import Resources, RunRecord
 from gwas2stage.results.schema import HITS, LOG, SUMMARY, TALLIES
 from gwas2stage.results.tables import scheme_of
-from gwas2stage.results.tally import Scheme, Tally
+from gwas2stage.results.tally import Scheme, Tally, recommended_column
 from gwas2stage.results.tally_files import add_tallies
-from gwas2stage.results.verdict import verdict
+from gwas2stage.results.verdict import advice, verdict
 from gwas2stage.text.writing import write_table
 
 _LEADING = ("trait", "approach", "test", "n_tested", "lambda_gc", "recommended", "n")
-_RIGHT_ALIGNED = ("window", "n", "lambda_gc", "hits")
+_RIGHT_ALIGNED = ("window", "n", "traits", "lambda_gc", "hits", "traits with hits")
+_MOST_LISTED_TRAITS = 12
 
 
 def _summary_rows(record: RunRecord, tallies: Sequence[Tally]) -> list[dict[str, Any]]:
@@ -39,29 +40,64 @@ def _cell(value: object) -> str:
     return "NA" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
-def _hits(tallies: Sequence[Tally]) -> pa.Table:
+def _hits(record: RunRecord, tallies: Sequence[Tally]) -> pa.Table:
     order = np.argsort(-np.concatenate([tally.hit_neg_log10_p for tally in tallies]), kind="stable")
-    return pa.concat_tables(tally.hit_rows for tally in tallies).take(to_arrow(order))
+    table = pa.concat_tables(tally.hit_rows for tally in tallies)
+    marks = recommended_column(record, [len(tally.hit_rows) for tally in tallies])
+    return table.append_column("recommended", marks).take(to_arrow(order))
+
+
+def _lambda(value: float | None) -> str:
+    return "NA" if value is None else f"{value:.3f}"
+
+
+def _hit_count(rows: list[dict[str, Any]]) -> str:
+    return "NA" if rows[0]["n_hits"] is None else f"{sum(row['n_hits'] for row in rows):,}"
+
+
+def _trait_line(row: dict[str, Any], labels: dict[str, str]) -> dict[str, str]:
+    cells = {"n": f"{row['n']:,}", "lambda_gc": _lambda(row["lambda_gc"]), "hits": _hit_count([row])}
+    return {"trait": row["trait"], **labels, **cells, "": "<- recommended" * row["recommended"]}
+
+
+def _panel_line(rows: list[dict[str, Any]], labels: dict[str, str]) -> dict[str, str]:
+    """Return one line for the same test of many traits."""
+    values = [row["lambda_gc"] for row in rows if row["lambda_gc"] is not None]
+    low, middle, high = map(_lambda, np.quantile(values, [0, 0.5, 1]) if values else [None] * 3)
+    return labels | {
+        "traits": f"{len(rows):,}",
+        "lambda_gc": f"{middle} ({low} to {high})",
+        "hits": _hit_count(rows),
+        "traits with hits": f"{sum(bool(row['n_hits']) for row in rows):,}",
+        "": "<- recommended" * any(row["recommended"] for row in rows),
+    }
 
 
 def _console_table(scheme: Scheme, rows: list[dict[str, Any]]) -> str:
-    """Return the rows of the summary that the scheme shows, and the verdict on each trait."""
-    lines = [
-        {"trait": row["trait"], "approach": row["approach"], **labels, "n": f"{row['n']:,}"}
-        | {"lambda_gc": "NA" if row["lambda_gc"] is None else f"{row['lambda_gc']:.3f}"}
-        | {"hits": f"{row['n_hits']:,}", "": "<- recommended" * row["recommended"]}
+    """Return the summary's rows that the scheme shows, and the verdicts. Many traits get only a digest."""
+    models = scheme.record.null_models
+    shown = [
+        (row, {"approach": row["approach"], **labels})
         for row in rows
         if (labels := scheme.console_labels(row)) is not None
     ]
+    if len(models) <= _MOST_LISTED_TRAITS:
+        lines = [_trait_line(*pair) for pair in shown]
+        verdicts = [f"{trait}: {verdict(model)}" for trait, model in models.items()]
+    else:
+        alike = defaultdict(list)
+        for row, labels in shown:
+            alike[tuple(labels.items())].append(row)
+        lines = [_panel_line(own, dict(labels)) for labels, own in alike.items()]
+        verdicts = [f"lambda_gc is the traits' median and range. {SUMMARY} has each trait and its verdict."]
+        examples = {model.recommended: trait for trait, model in reversed(models.items())}
+        for name, count in Counter(model.recommended for model in models.values()).items():
+            verdicts.append(f"{count:,} traits, such as {examples[name]}: {advice(models[examples[name]])}")
     columns = []
     for name in lines[0]:
-        cells, justify = (
-            [name, *(line[name] for line in lines)],
-            str.rjust if name in _RIGHT_ALIGNED else str.ljust,
-        )
-        width = max(map(len, cells))
+        cells = [name, *(line[name] for line in lines)]
+        width, justify = max(map(len, cells)), str.rjust if name in _RIGHT_ALIGNED else str.ljust
         columns.append([justify(cell, width) for cell in cells])
-    verdicts = [f"{trait}: {verdict(model)}" for trait, model in scheme.record.null_models.items()]
     return "\n".join([*("  ".join(line).rstrip() for line in zip(*columns, strict=True)), "", *verdicts])
 
 
@@ -94,7 +130,7 @@ def finish(workspace: Workspace, states: Sequence[ShardState], lines: list[str])
         summary = pa.table({name: texts(_cell(row[name]) for row in rows) for name in rows[0]})
         for name, table in {
             SUMMARY: summary,
-            HITS: _hits(tallies),
+            HITS: _hits(record, tallies),
             **scheme.digests(record, tallies),
         }.items():
             write_table(folder / name, table)

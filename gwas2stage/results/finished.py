@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, to_numpy
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.options.declare import path as as_path
 from gwas2stage.record import FORMAT_VERSION, PROGRAM, RunRecord
-from gwas2stage.results.parts import PART_NAME, group_of, row_groups
+from gwas2stage.results.parts import PART_NAME, groups_of, read_part
 from gwas2stage.results.schema import HITS, RECORD, SUMMARY, TALLIES
 from gwas2stage.results.tables import scheme_of
 from gwas2stage.results.tally import OpenTally
@@ -118,10 +119,16 @@ class Results:
 
     def parts(self, trait: str | None = None, approach: str | None = None) -> list[Path]:
         """The Parquet files, in order. The approach may be `recommended`."""
-        groups = self._groups(trait, approach)
-        folder = self.directory / self.run.table
-        names = [name for name in self.run.parts if PART_NAME.fullmatch(name) and group_of(name) in groups]
-        return [folder / name for name in sorted(names)]
+        groups, folder = self._groups(trait, approach).keys(), self.directory / self.run.table
+        return [folder / name for name, held in self._parts.items() if not groups.isdisjoint(held)]
+
+    @cached_property
+    def _parts(self) -> dict[str, range]:
+        """The groups of each part. If some are shared, they are in the order of their shards and variants."""
+        held = {name: groups_of(name) for name in sorted(self.run.parts) if PART_NAME.fullmatch(name)}
+        if all(len(groups) == 1 for groups in held.values()):
+            return held
+        return {name: held[name] for name in sorted(held, key=lambda name: name.split("-")[2:4])}
 
     def table(
         self, trait: str | None = None, approach: str | None = None, columns: Sequence[str] | None = None
@@ -134,8 +141,13 @@ class Results:
             )
             if unknown := [name for name in columns if name not in schema.names]:
                 raise InputError(f"there is no column {unknown[0]!r}: choose from {', '.join(schema.names)}")
-        pieces = list(stream(self, trait, approach, columns))
-        return pa.concat_tables(pieces or [schema.empty_table().select(columns or schema.names)]).to_pandas()
+        names, groups = list(columns or schema.names), self._groups(trait, approach).values()
+        pieces = list(stream(self, trait, approach, list(dict.fromkeys([*names, "trait", "approach"]))))
+        table = pa.concat_tables(pieces or [schema.empty_table()])
+        # A shared part has a stretch of each group in turn.
+        traits, approaches = (pa.array(list(dict.fromkeys(own))) for own in zip(*groups, strict=True))
+        order = np.lexsort([pc.index_in(table["approach"], approaches), pc.index_in(table["trait"], traits)])
+        return table.select(names).take(order).to_pandas()
 
     def tallies(self, trait: str | None = None) -> Iterator[Totals]:
         """The tally of each approach of a trait, or of every trait, in the order of `run.groups`."""
@@ -230,10 +242,10 @@ def stream(
     where: tuple[str, Sequence[Any]] | None = None,
 ) -> Iterator[pa.Table]:
     """The row groups of a trait and approach, or only their rows `where` a column has one of some values."""
+    groups = results._groups(trait, approach)
+    traits, approaches = (sorted(set(names)) for names in zip(*groups.values(), strict=True))
     for path in results.parts(trait, approach):
+        is_all_wanted = all(group in groups for group in groups_of(path.name))
+        wanted: dict[str, Sequence[Any]] = {} if is_all_wanted else {"trait": traits, "approach": approaches}
         with _reading(path):
-            for file, index in row_groups(path):
-                if where is None:
-                    yield file.read_row_group(index, columns, use_threads=False)
-                elif (rows := np.isin(file.read_row_group(index, [where[0]])[0], where[1])).any():
-                    yield file.read_row_group(index, columns, use_threads=False).filter(rows)
+            yield from read_part(path, wanted | dict([where] if where else []), columns)

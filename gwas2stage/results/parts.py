@@ -1,27 +1,35 @@
-"""Parquet parts. Each holds one trait and approach, and their names sort into the table's order."""
+"""Parquet parts. A group is one trait and approach, and a part holds the rows of a range of groups.
+
+With few groups each has parts of its own, whose names sort into the table's order.
+"""
 
 import os
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gwas2stage.files import Checksum, checksum, replacing
+from gwas2stage.files import Checksum, checksum, replacing, sync
 
-PART_NAME = re.compile(r"part-\d{6}-\d{6}-\d{12}-\d{12}\.parquet")
+PART_NAME = re.compile(r"part-\d{6}-\d{6}-\d{12}-\d{12}(-to-\d{6})?\.parquet")
 _PAGE_ROWS = 2**17
+LEAST_GROUP_ROWS = 2**13  # A smaller row group costs more to describe than to write.
+_UNSYNCED_BYTES = 2**25
 _FEW_VALUES = ["trait", "approach", "chromosome", "effect_allele", "other_allele", "status", "window"]
 _SMALL_STEPS = ["base_pair_location", "n", "n_missing"]
 _FILTERED_ON = ["trait", "approach", "chromosome", "base_pair_location", "window"]
 
 
-def part_name(group: int, shard: int, first: int, end: int) -> str:
-    """`group` numbers the traits' approaches. `first` and `end` count the shard's variants or sets."""
-    return f"part-{group:06}-{shard:06}-{first:012}-{end:012}.parquet"
+def part_name(groups: range, shard: int, first: int, end: int) -> str:
+    """Return a part's name. `first` and `end` count the shard's variants or sets, over all its passes."""
+    shared = f"-to-{groups[-1]:06}" if len(groups) > 1 else ""
+    return f"part-{groups[0]:06}-{shard:06}-{first:012}-{end:012}{shared}.parquet"
 
 
 def tally_name(shard: int) -> str:
@@ -34,14 +42,19 @@ def files_of_shard(folder: Path, shard: int) -> list[Path]:
     return [*folder.glob(f"part-??????-{shard:06}-*"), *folder.glob(f"tally-{shard:06}-*")]
 
 
-def group_of(name: str) -> int:
-    return int(name.split("-")[1])
+def groups_of(name: str) -> range:
+    """Return the groups whose rows a part may hold."""
+    fields = name.removesuffix(".parquet").split("-")
+    return range(int(fields[1]), int(fields[-1 if "to" in fields else 1]) + 1)
 
 
 class PartWriter:
-    """Row groups under a temporary name, until `close` gives them the part's. The caller syncs it."""
+    """This writes rows under a temporary name, until `close` gives them the part's. The caller syncs it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._schema, self._synced_bytes = schema, 0
+        self._waiting: list[pa.Table] = []
+        self._waiting_rows = 0
         self.path = path
         self.checksum = Checksum()
         self._open = ExitStack()
@@ -70,6 +83,16 @@ class PartWriter:
         self.checksum = checksum(self._temporary, self.checksum)
 
     def write(self, table: pa.Table) -> None:
+        """Add rows. Small tables wait until they fill a row group."""
+        if len(table):
+            self._waiting.append(table)
+            self._waiting_rows += len(table)
+        if self._waiting_rows >= LEAST_GROUP_ROWS:
+            self._write_waiting()
+
+    def _write_waiting(self) -> None:
+        table = pa.concat_tables(self._waiting or [pa.Table.from_batches([], self._schema)]).combine_chunks()
+        self._waiting, self._waiting_rows = [], 0
         try:
             self._writer = self._writer or self._start(table.schema)
             self._writer.write_table(table)
@@ -78,7 +101,16 @@ class PartWriter:
             self.abandon(error)
             raise
 
+    def sync_early(self) -> None:
+        """Send a large part to the disk as it grows, so that the end of the run need not wait for it."""
+        if self.checksum.size > self._synced_bytes + _UNSYNCED_BYTES:
+            self._synced_bytes = self.checksum.size
+            with suppress(FileNotFoundError):  # It has just been closed.
+                sync(self._temporary)
+
     def close(self) -> None:
+        if self._waiting or not self._writer:
+            self._write_waiting()
         self._open.close()
 
     def abandon(self, error: BaseException) -> None:
@@ -86,6 +118,19 @@ class PartWriter:
         self._open.__exit__(type(error), error, None)
 
 
-def row_groups(path: Path) -> Iterator[tuple[pq.ParquetFile, int]]:
+def read_part(
+    path: Path, wanted: Mapping[str, Sequence[Any]], columns: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    """Give a part's row groups, with only the rows whose columns have one of the `wanted` values."""
     with pq.ParquetFile(pa.OSFile(os.fsencode(path))) as file:
-        yield from ((file, index) for index in range(file.num_row_groups))
+        for index in range(file.num_row_groups):
+            chosen = None
+            for name, values in wanted.items():
+                column = file.read_row_group(index, [name], use_threads=False)[0]
+                found = pc.is_in(column, pa.array(values, column.type))
+                chosen = found if chosen is None else pc.and_(chosen, found)
+                if not pc.any(chosen).as_py():
+                    break
+            else:
+                table = file.read_row_group(index, columns, use_threads=False)
+                yield table if chosen is None else table.filter(chosen)

@@ -10,10 +10,8 @@ from gwas2stage.arrays import Floats, Ints, texts, to_arrow
 
 VARIANTS, SETS = "variants", "sets"
 SUMMARY, HITS, RECORD, LOG = "summary.tsv", "hits.tsv", "run.json", "run.log"
-TALLIES = "tallies.arrow"
+TALLIES, CIS = "tallies.arrow", "cis.tsv"
 UNFINISHED = "gwas2stage-unfinished"  # The work area.
-GENOME_WIDE_P = 5e-8
-GENOME_WIDE_STRENGTH = -np.log10(GENOME_WIDE_P)
 
 TEXT, COUNT, NUMBER = pa.string(), pa.int64(), pa.float64()
 _WORDS = pa.dictionary(pa.int32(), pa.string())

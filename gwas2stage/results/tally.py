@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow
 from gwas2stage.record import RunRecord
-from gwas2stage.results.schema import TALLIES
+from gwas2stage.results.schema import TALLIES, words
 from gwas2stage.stats.inflation import BINS, Histograms
 
 
@@ -50,6 +51,11 @@ class Scheme(ABC):
         self.record = record
 
     @property
+    def candidate_schema(self) -> pa.Schema:
+        """The columns of the rows that a tally keeps."""
+        return self.schema
+
+    @property
     def files(self) -> list[str]:
         """The names of the tallies' own file and of the `digests`."""
         return [TALLIES]
@@ -83,14 +89,24 @@ class OpenTally:
     """Rows are still being added to this tally of a stretch of one trait and approach."""
 
     def __init__(self, scheme: Scheme) -> None:
-        self._scheme = scheme
-        self._histograms = Histograms(len(scheme.tests) * scheme.strata)
-        self._candidates = [pa.Table.from_batches([], scheme.schema)]
+        self.scheme, self.histograms = scheme, Histograms(len(scheme.tests) * scheme.strata)
+        self._candidates: list[pa.RecordBatch] = []
 
     def add(self, table: pa.Table) -> None:
-        if (candidates := self._scheme.count(table, self._histograms)).any():
-            self._candidates.append(table.filter(to_arrow(candidates)).cast(self._scheme.schema))
+        """Count some rows, and keep those that may be hits."""
+        if (chosen := self.scheme.count(table, self.histograms)).any():
+            self.keep(table.filter(to_arrow(chosen)).columns)
+
+    def keep(self, columns: Sequence[pa.Array | pa.ChunkedArray]) -> None:
+        """Keep some rows as candidates, from the columns of the scheme's `candidate_schema`."""
+        self._candidates += pa.Table.from_arrays(columns, schema=self.scheme.candidate_schema).to_batches()
 
     def counts(self) -> Counts:
-        cells, counts = self._histograms.entries()
-        return Counts(cells, counts, pa.concat_tables(self._candidates))
+        cells, counts = self.histograms.entries()
+        return Counts(cells, counts, pa.Table.from_batches(self._candidates, self.scheme.candidate_schema))
+
+
+def recommended_column(record: RunRecord, rows: Sequence[int]) -> pa.Array:
+    """Return True or False as text, for a table that has so many rows of each group in turn."""
+    marks = [approach == record.null_models[trait].recommended for trait, approach in record.groups]
+    return words(np.repeat(marks, rows), ["False", "True"])

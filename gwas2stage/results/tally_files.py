@@ -4,11 +4,12 @@
     counts        their counts
     candidates    the rows that may be hits
 
-A stretch of a shard and a finished run have the same kind of file. It is read a batch of rows at a time, so
-adding files takes little memory however many traits they hold.
+A stretch of a shard and a finished run have the same kind of file, but a stretch has only the groups of its
+pass. Files are read a batch of rows at a time, so adding them takes little memory.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,7 @@ from gwas2stage.arrays import Ints, to_arrow, to_numpy
 from gwas2stage.results.tally import Counts, Scheme, Tally
 
 _BATCH_ROWS = 16  # Part of the format: the files that are added must be cut alike.
+_FIRST = b"first_group"
 
 
 class Totals(NamedTuple):
@@ -36,10 +38,11 @@ def _lists(arrays: Sequence[pa.Array]) -> pa.Array:
     )
 
 
-def write_tallies(path: Path, scheme: Scheme, tallies: Iterable[Counts]) -> None:
-    row_type, remaining = pa.struct(scheme.schema), iter(tallies)
+def write_tallies(path: Path, scheme: Scheme, tallies: Iterable[Counts], first_group: int = 0) -> None:
+    """Write the tallies of consecutive groups. `first_group` must be a multiple of 16."""
+    row_type, remaining = pa.struct(scheme.candidate_schema), iter(tallies)
     types = {"steps": pa.int32(), "counts": pa.uint32(), "candidates": row_type}
-    schema = pa.schema({name: pa.large_list(kind) for name, kind in types.items()})
+    schema = pa.schema({name: pa.large_list(kind) for name, kind in types.items()}, {_FIRST: str(first_group)})
     options, no_rows = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False), pa.nulls(0, row_type)
     with (
         pa.OSFile(os.fsencode(path), "wb") as stream,
@@ -59,24 +62,35 @@ def write_tallies(path: Path, scheme: Scheme, tallies: Iterable[Counts]) -> None
             )
 
 
+def _batches_of(paths: Sequence[Path]) -> dict[int, list[tuple[Path, int]]]:
+    """Return, by the first group of a batch, the files that have it and its place in each."""
+    places = defaultdict(list)
+    for path in paths:
+        with pa.OSFile(os.fsencode(path)) as stream:
+            file = pa.ipc.open_file(stream)
+            for index in range(file.num_record_batches):
+                places[int(file.schema.metadata[_FIRST]) + index * _BATCH_ROWS].append((path, index))
+    return places
+
+
 def read_totals(paths: Sequence[Path], scheme: Scheme, groups: int) -> Iterator[Totals]:
-    """The sum of the files, for each of their `groups` traits and approaches in turn."""
-    options = pa.ipc.IpcReadOptions(use_threads=False)
+    """Give the sum of the files, for each of the run's `groups` traits and approaches in turn."""
+    options, places = pa.ipc.IpcReadOptions(use_threads=False), _batches_of(paths)
     for first in range(0, groups, _BATCH_ROWS):
         totals = np.zeros(
             (min(_BATCH_ROWS, groups - first), scheme.binned_cells + scheme.extra_cells), np.uint32
         )
         candidates: list[list[pa.RecordBatch]] = [[] for _ in totals]
-        for path in paths:
+        for path, index in places[first]:
             with pa.OSFile(os.fsencode(path)) as stream:
-                batch = pa.ipc.open_file(stream, options=options).get_batch(first // _BATCH_ROWS)
+                batch = pa.ipc.open_file(stream, options=options).get_batch(index)
             for total, found, steps, counts, rows in zip(totals, candidates, *batch.columns, strict=True):
                 if len(steps):
                     np.add.at(total, to_numpy(steps.values).cumsum(), to_numpy(counts.values))
                 if len(rows):
                     found.append(pa.RecordBatch.from_struct_array(rows.values))
         for total, found in zip(totals, candidates, strict=True):
-            yield Totals(total, pa.Table.from_batches(found, scheme.schema))
+            yield Totals(total, pa.Table.from_batches(found, scheme.candidate_schema))
 
 
 def add_tallies(paths: Sequence[Path], scheme: Scheme, groups: int, out: Path) -> list[Tally]:

@@ -36,7 +36,7 @@ def bin_centres(bins: Ints) -> Floats:
 
 @kernel()
 def _add_cells(
-    histograms: Ints, neg_log10_p: Floats, busy: Ints, cells: Ints, counts: Ints, end: Ints
+    histograms: Ints, first: int, neg_log10_p: Floats, busy: Ints, cells: Ints, counts: Ints, end: Ints
 ) -> None:
     # In loops of their own, the bins are found by vectors and the cache misses overlap.
     for row in range(len(cells)):
@@ -45,7 +45,7 @@ def _add_cells(
     for row in range(len(cells)):
         if math.isnan(neg_log10_p[row]):
             continue
-        histogram, place, count = histograms[row], cells[row], 1
+        histogram, place, count = first + histograms[row], cells[row], 1
         if place < _BUSY_BINS:
             busy[histogram, place] += 1
             count = 0 if busy[histogram, place] else _FULL_BYTE
@@ -65,10 +65,10 @@ class Histograms:
         self._busy = np.zeros((number, _BUSY_BINS), np.uint8)
         self._listed: list[Ints] = []
 
-    def add_tests(self, histograms: Ints, neg_log10_p: Floats) -> None:
-        """Count each test in the histogram of that index. NaN is no test."""
+    def add_tests(self, histograms: Ints, neg_log10_p: Floats, first: int = 0) -> None:
+        """Count each test in the histogram of that index after `first`. NaN is no test."""
         listed, end = np.empty((2, len(histograms)), np.int32), np.zeros(1, np.int64)
-        _add_cells(histograms, neg_log10_p, self._busy, listed[0], listed[1], end)
+        _add_cells(histograms, first, neg_log10_p, self._busy, listed[0], listed[1], end)
         self._listed.append(listed[:, : end[0]].copy())
 
     def add_counts(self, cells: Ints, counts: Ints) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gwas2stage.arrays import Floats
 from gwas2stage.compiled.jit import inline, kernel
-from gwas2stage.stats.tails import neg_log10_p, p_value
+from gwas2stage.stats.tails import LN10, neg_log10_p
 
 _EPSILON = sys.float_info.epsilon
 
@@ -41,18 +41,38 @@ def _estimate_each(
         out[0, index], out[1, index], out[2, index], out[3, index] = found
 
 
+def estimate_each(scores: Floats, variances: Floats, outcome_squares: float, residual_df: int) -> Estimates:
+    """Return `estimate` for vectors of U and V, in one compiled pass. All are NaN where V is."""
+    out = np.empty((4, len(scores)))
+    _estimate_each(scores, variances, outcome_squares, residual_df, out)
+    return Estimates(*out)
+
+
 def single_tests(
-    scores: Floats, variances: Floats, outcome_squares: float, residual_df: int, normal_reference: bool
+    sums: Floats, outcome_squares: float, residual_df: int, normal_reference: bool
 ) -> dict[str, Floats]:
-    """By their columns' names. All are NaN where V is."""
-    beta, standard_error, wald_t, score_z = estimates = np.empty((4, len(scores)))
-    _estimate_each(scores, variances, outcome_squares, residual_df, estimates)
-    wald = neg_log10_p(wald_t, None if normal_reference else residual_df - 1)
-    return {
-        "beta": beta,
-        "standard_error": standard_error,
-        "p_value": p_value(wald),
-        "neg_log_10_p_value": wald,
-        "score_z": score_z,
-        "score_p_value": p_value(neg_log10_p(score_z)),
+    """Return each test's -log10 p by the test's name, and the other statistics by their columns' names.
+
+    `sums` is (2, variants), with U and V. For an interaction it has two more rows: U and V of the product of
+    variant and exposure, given the variant. The joint test is then the F test of both terms.
+    """
+    found = estimate_each(sums[0], sums[1], outcome_squares, residual_df)
+    tests = {
+        "beta": found.beta,
+        "standard_error": found.standard_error,
+        "score_z": found.score_z,
+        "wald": neg_log10_p(found.wald_t, None if normal_reference else residual_df - 1),
+        "score": neg_log10_p(found.score_z),
     }
+    if len(sums) > 2:
+        first, df = sums[0] * found.beta, residual_df - 2
+        product = estimate(sums[2], sums[3], outcome_squares - first, residual_df - 1)
+        joint_f = (first + sums[2] * product.beta) / (2 * sums[3] * product.standard_error**2)
+        tests |= {
+            "interaction_beta": product.beta,
+            "interaction_standard_error": product.standard_error,
+            "interaction": neg_log10_p(product.wald_t, None if normal_reference else df),
+            # With two degrees of freedom, both tails have a closed form.
+            "joint": (joint_f if normal_reference else df / 2 * np.log1p(2 * joint_f / df)) / LN10,
+        }
+    return tests

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
 from gwas2stage.record import RunRecord
-from gwas2stage.results.schema import GENOME_WIDE_P, VARIANTS
+from gwas2stage.record import GENOME_WIDE_P
+from gwas2stage.results.schema import VARIANTS
 from gwas2stage.results.tables.sets import bonferroni_strength
 from gwas2stage.results.tables.variants import frequency_bins
 

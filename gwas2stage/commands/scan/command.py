@@ -1,14 +1,20 @@
 """`scan`: single-variant tests."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gwas2stage.commands.scan.catalogue import Catalogue, check_filters
-from gwas2stage.commands.scan.chunk import Scorers, VariantChunk
-from gwas2stage.commands.scan.options import GROUPS
+from gwas2stage.commands.scan.chunk import VariantChunk
+from gwas2stage.arrays import Ints, to_arrow
+from gwas2stage.commands.scan.passes import NEIGHBOURS, PASS_TRAITS, TraitPass
+from gwas2stage.commands.scan.windows import Windows, place_traits, read_positions
+from gwas2stage.engine.job import Pass
+from gwas2stage.results.tables.variants import variant_schema
+from gwas2stage.commands.scan.options import GROUPS, ScanOptions
 from gwas2stage.commands.scan.traits import TraitScores
 from gwas2stage.engine.blocks import Blocks
 from gwas2stage.engine.execute import execute
@@ -22,42 +28,92 @@ from gwas2stage.results.finished import Results, with_temporary_out
 from gwas2stage.study.fitting import Study
 
 _CHUNK_VARIANTS, _CHUNK_BYTES, _CHUNK_CALLS = 2**16, 2**26, 4e9
-_ROW_BYTES, _RECORD_BYTES_NOT_WRITTEN = 76, 28
+_CIS_BLOCK_VARIANTS = 2048  # A longer block would lie mostly outside the windows that it meets.
+_ROW_BYTES, _RECORD_BYTES_NOT_WRITTEN, _TALLY_BYTES = 76, 28, 2**17
+
+
+class _CisVariants:
+    """This holds the records of a shard's variants that are in any window, and finds those of some traits."""
+
+    def __init__(self, tables: Iterable[pa.Table], windows: Windows) -> None:
+        near = (table.filter(to_arrow(windows.covers(windows.places(table)))) for table in tables)
+        self.records = pa.concat_tables([pa.Table.from_batches([], VARIANT_SCHEMA), *near]).combine_chunks()
+        places = windows.places(self.records)
+        self._order = np.argsort(places, kind="stable")
+        self.spans = windows.spans(places[self._order])
+
+    def rows_of(self, traits: range) -> Ints:
+        """Return the rows in any of these traits' windows, in the file's order."""
+        firsts, ends = self.spans[traits.start : traits.stop].T
+        pieces = map(slice, np.maximum(firsts, np.append(0, np.maximum.accumulate(ends)[:-1])), ends)
+        return np.sort(np.concatenate([self._order[piece] for piece in pieces]))
 
 
 class _ScanJob:
+    """The job takes the traits in passes, each of which reads the genotypes that it needs."""
+
     def __init__(self, plan: "_ScanPlan", study: Study) -> None:
-        request, source, self._plan = plan.request, plan.source, plan
-        blocks = Blocks(source, plan.kernel, study, plan.chromosomes)
-        scorers = Scorers(blocks)
-        self._chunk, groups = partial(VariantChunk, request, blocks, scorers), study.groups
-        variant_bytes = sum(TraitScores.bytes_per_variant(len(model.fits)) for model in study.models)
-        largest = min(_CHUNK_VARIANTS, _CHUNK_BYTES / variant_bytes, _CHUNK_CALLS / len(source.samples))
-        rounds = max(
-            round(largest / blocks.size / request.threads), 1
-        )  # Whole blocks, as many for each thread.
-        self.size = plan.end - plan.first
-        self.chunk_size = request.run.chunk_size or rounds * blocks.size * request.threads
+        self._plan, self._study, self.size = plan, study, plan.end - plan.first
+        options, record = plan.options, study.record
+        self._windows = self._cis = None
+        if options.cis:
+            record.null_models = place_traits(record.null_models, plan.positions, options.cis)
+            positions = [model.position for model in record.null_models.values()]
+            self._windows = Windows(positions, options.cis_window, plan.source.genome)
+        if self._windows and options.cis_only:
+            self._cis = _CisVariants(plan.records(0, _CHUNK_VARIANTS), self._windows)
+        indices = {model.trait: index for index, model in enumerate(study.models)}
+        self._order, everyone = [indices[trait] for trait in record.null_models], range(len(indices))
+        self._traits = [everyone[first : first + PASS_TRAITS] for first in everyone[::PASS_TRAITS]]
+        fits = len(study.models[0].fits)
+        self.passes = [
+            Pass(range(fits * own.start, fits * own.stop), len(self._cis.rows_of(own)) if self._cis else self.size)
+            for own in self._traits
+        ]
+        self._first_pass: TraitPass | None = self._pass(0)
+        self._estimate_sizes(self._first_pass)
+
+    def _pass(self, number: int) -> TraitPass:
+        plan, traits = self._plan, self._traits[number]
+        chosen = self._order[traits.start : traits.stop]
+        blocks = Blocks(plan.source, plan.kernel, self._study, plan.chromosomes, chosen)
+        if self._cis:
+            blocks.size = min(blocks.size, _CIS_BLOCK_VARIANTS)
+        return TraitPass(plan.request, blocks, traits, self._windows, variant_schema(plan.conventions))
+
+    def _estimate_sizes(self, first: TraitPass) -> None:
+        plan, blocks, threads = self._plan, first.blocks, self._plan.request.threads
+        traits = min(len(first.traits), NEIGHBOURS) if self._cis else len(first.traits)
+        variant_bytes = traits * TraitScores.bytes_per_variant(len(first.approaches))
+        largest = min(_CHUNK_VARIANTS, _CHUNK_BYTES / variant_bytes, _CHUNK_CALLS / len(plan.source.samples))
+        rounds = max(round(largest / blocks.size / threads), 1)  # Whole blocks, as many for each thread.
+        self.chunk_size = plan.request.run.chunk_size or rounds * blocks.size * threads
+        rows = np.diff(self._cis.spans).mean() if self._cis else self.size * (plan.options.max_p or 1)
         record_bytes = plan.catalogue.bytes / max(plan.catalogue.count, 1) - _RECORD_BYTES_NOT_WRITTEN
-        self.output_bytes = int(self.size * (_ROW_BYTES + record_bytes))
+        self.output_bytes = int(rows * (_ROW_BYTES + record_bytes))
         chunk = min(self.chunk_size, self.size)
-        scorer_bytes = scorers.working_bytes(min(blocks.size, chunk), request.threads)
-        thread_bytes = 3 * blocks.bytes + 300 * chunk
         self.working_bytes = (
-            2 * chunk * variant_bytes + request.threads * thread_bytes + scorer_bytes + 2**17 * len(groups)
+            2 * chunk * variant_bytes
+            + threads * (3 * blocks.bytes + 300 * chunk)
+            + first.working_bytes(min(blocks.size, chunk), threads)
+            + _TALLY_BYTES * len(self.passes[0].groups)
         )
 
-    def chunks(self, done: int) -> Iterator[VariantChunk]:
-        plan = self._plan
-        if not self.size:
-            yield self._chunk(pa.Table.from_batches([], VARIANT_SCHEMA))
-        for records in plan.catalogue.chunks(plan.first + done, plan.end, self.chunk_size):
-            yield self._chunk(records)
+    def chunks(self, number: int, done: int) -> Iterator[VariantChunk]:
+        work, self._first_pass = (not number and self._first_pass) or self._pass(number), None
+        tables = self._plan.records(done, self.chunk_size)
+        if not self.passes[number].size:
+            tables = iter([pa.Table.from_batches([], VARIANT_SCHEMA)])
+        elif cis := self._cis:
+            rows, size = cis.rows_of(work.traits), self.chunk_size
+            tables = (cis.records.take(to_arrow(rows[at : at + size])) for at in range(done, len(rows), size))
+        return map(partial(VariantChunk, work), tables)
 
 
 class _ScanPlan:
     def __init__(self, request: Request, source: Source) -> None:
-        self.request, self.source = request, source
+        self.request, self.source, self.options = request, source, request.options(ScanOptions)
+        self.positions = read_positions(self.options.cis, source.genome) if self.options.cis else {}
         check_filters(request.quality, source)
         selection, (number, total) = VariantSelection.read(request.variants), request.shard
         regions = request.shard_regions(source)
@@ -72,8 +128,14 @@ class _ScanPlan:
         self.chromosomes = self.catalogue.chromosomes
         self.kernel = choose_kernel(source, request.run.kernel, self.end - self.first)
         self.conventions: dict[str, Any] = {"wald_reference": request.options(TestOptions).wald_reference}
+        self.conventions |= self.options.given()
+        if self.conventions.pop("cis", None):
+            self.conventions["cis_window"] = self.options.cis_window
         self.windows: list[int | None] | None = None
         self.notes = [f"Variants: {self.end - self.first:,}, on the {self.kernel.NAME} kernel"]
+
+    def records(self, done: int, size: int) -> Iterator[pa.Table]:
+        return self.catalogue.chunks(self.first + done, self.end, size)
 
     def job(self, study: Study) -> _ScanJob:
         return _ScanJob(self, study)

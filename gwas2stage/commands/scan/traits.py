@@ -5,6 +5,9 @@ import math
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.commands.scan.options import ScanOptions
+from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
+from gwas2stage.products.interface import Moments
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.products.alleles import Haploids, count_alleles
@@ -14,8 +17,8 @@ from gwas2stage.scores.projection import COLLINEAR_SHARE, Scores
 STATUSES: tuple[str, ...] = ("too_few_males", "multiallelic", "haploid_heterozygous")
 STATUSES += ("no_calls", "monomorphic", "collinear", "ok")
 _TOO_FEW_MALES, _MULTIALLELIC, _HAPLOID_HETEROZYGOUS, _NO_CALLS, _MONOMORPHIC, _COLLINEAR, OK = range(7)
-_FILTERED = -1
-DESCRIPTIONS = ("effect_allele_frequency", "minor_allele_count", "info", "covariate_r2")
+FILTERED = -1
+_DESCRIPTIONS = ("effect_allele_frequency", "minor_allele_count", "info", "covariate_r2")
 
 
 @kernel()
@@ -36,26 +39,52 @@ def _judge(
             variances[fit, variant] = math.nan
 
 
+def recoded(block: Block, genetic_model: str) -> Block:
+    """Return the block with 0, 1 and 2 effect alleles coded 0, 1, 1 (dominant) or 0, 0, 1 (recessive).
+
+    A dosage between whole numbers is coded in proportion, as in PLINK 2.
+    """
+    if genetic_model == "additive":
+        return block
+    if not isinstance(block, PackedBlock):
+        values = block.unpacked().values
+        return DosageBlock(np.clip(values - (genetic_model == "recessive"), 0, 1))
+    # In BED's codes, 00 (two copies) becomes 10 (one), and under the recessive model 10 becomes 11 (none).
+    rows = block.rows | (~block.rows & 0x55) * np.uint8(2)
+    return PackedBlock(rows if genetic_model == "dominant" else rows | block.rows >> 1 & 0x55, block.samples)
+
+
 class TraitScores:
     """This holds what the blocks of a chunk have found for one trait."""
 
-    def __init__(self, variants: int, fits: int) -> None:
-        self.statuses = np.empty(variants, np.int8)
+    def __init__(self, variants: int, fits: int, options: ScanOptions) -> None:
+        names = _DESCRIPTIONS + ("minor_group_count",) * (options.genetic_model != "additive")
+        self.statuses = np.full(variants, FILTERED, np.int8)
         self.counts = np.empty((2, variants), np.int64)  # Of samples, and of missing calls.
-        self.descriptions = np.empty((len(DESCRIPTIONS), variants))
+        self.descriptions = dict(zip(names, np.empty((len(names), variants)), strict=True))
         self.sums = np.empty((2, fits, variants))  # U, and V or NaN where there is no test.
 
     @staticmethod
     def bytes_per_variant(fits: int) -> int:
-        return 8 * (len(DESCRIPTIONS) + 2 * fits + 3)
+        return 8 * (len(_DESCRIPTIONS) + 2 * fits + 3)
+
+    @property
+    def carriers(self) -> Floats:
+        """The count that a test rests on: minor alleles, or people in the smaller of two coded groups."""
+        return self.descriptions.get("minor_group_count", self.descriptions["minor_allele_count"])
 
     def fill(
-        self, first: int, found: Scores, haploids: Haploids | None, unreadable: Bools, filters: QualityOptions
+        self,
+        rows: slice,
+        found: Scores,
+        counted: Moments,
+        haploids: Haploids | None,
+        unreadable: Bools,
+        filters: QualityOptions,
     ) -> None:
-        """A block's variants, from the place `first` on."""
-        alleles, moments = count_alleles(found.moments, haploids, filters), found.moments
-        rows = slice(first, first + len(unreadable))
-        statuses, explained = self.statuses[rows], self.descriptions[-1, rows]
+        """Take a block's variants. `counted` is of the allele counts, whatever the genetic model."""
+        alleles, moments = count_alleles(counted, haploids, filters), found.moments
+        statuses, explained = self.statuses[rows], self.descriptions["covariate_r2"][rows]
         statuses[:] = OK
         if haploids:
             statuses[haploids.look_diploid] = _HAPLOID_HETEROZYGOUS
@@ -63,13 +92,15 @@ class TraitScores:
         if haploids and haploids.too_few_males:
             statuses[:] = _TOO_FEW_MALES
         _judge(moments.observed, found.squares, found.unexplained, statuses, explained, found.variances)
-        statuses[~alleles.passing] = _FILTERED
+        statuses[~alleles.passing] = FILTERED
         self.counts[0, rows], self.counts[1, rows] = moments.samples, moments.missing
-        for column, values in enumerate((alleles.frequency, alleles.minor_count, alleles.info)):
-            self.descriptions[column, rows] = values
+        for name, values in zip(_DESCRIPTIONS, (alleles.frequency, alleles.minor_count, alleles.info), strict=False):
+            self.descriptions[name][rows] = values
+        if counted is not moments:
+            self.carriers[rows] = np.minimum(moments.allele_sum, moments.observed - moments.allele_sum)
         self.sums[0, :, rows], self.sums[1, :, rows] = found.scores, found.variances
 
-    def kept(self) -> Ints | slice:
+    def passing(self) -> Ints | slice:
         """The variants that pass the filters."""
-        passing = self.statuses != _FILTERED
+        passing = self.statuses != FILTERED
         return slice(None) if passing.all() else np.flatnonzero(passing)

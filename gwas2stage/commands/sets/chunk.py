@@ -12,6 +12,7 @@ from gwas2stage.arrays import Floats, Ints, to_arrow
 from gwas2stage.commands.sets.layout import SetLayout
 from gwas2stage.commands.sets.reader import Qualifying, SetReader
 from gwas2stage.models.null import NullModel
+from gwas2stage.results.tally import OpenTally
 from gwas2stage.results.schema import numbers, repeated, row_group, words
 from gwas2stage.results.tables.sets import EMPTY_SETS, PARTLY_EMPTY_SETS, SCHEMA
 from gwas2stage.scores.carriers import CarrierScores
@@ -165,7 +166,7 @@ class SetChunk:
         unlisted = {EMPTY_SETS: empty, PARTLY_EMPTY_SETS: int(lacking.any(axis=0).sum()) - empty}
         return sum(self._warnings, Counter()) + Counter(unlisted)
 
-    def table(self, group: int) -> pa.Table:
+    def table(self, group: int, tally: OpenTally) -> pa.Table:
         index, fit, approach = self._groups[group]
         results = self._traits[index]
         kept = np.flatnonzero(results.variants)
@@ -182,4 +183,5 @@ class SetChunk:
         columns |= {"trait": repeated(self._study.models[index].trait, len(kept))}
         columns["approach"] = repeated(approach, len(kept))
         columns["status"] = words(results.status[fit, kept], STATUSES)
-        return row_group(SCHEMA, columns)
+        tally.add(table := row_group(SCHEMA, columns))
+        return table

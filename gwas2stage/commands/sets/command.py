@@ -15,6 +15,7 @@ from gwas2stage.commands.sets.reader import SetReader
 from gwas2stage.commands.sets.set_file import read_set_file
 from gwas2stage.engine.blocks import Blocks
 from gwas2stage.engine.execute import execute
+from gwas2stage.engine.job import Pass
 from gwas2stage.engine.request import Request
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
@@ -42,11 +43,12 @@ class _SetJob:
             _CHUNK_CELLS / len(study.groups),
         )
         self.chunk_size = request.run.chunk_size or max(int(fitting), request.threads)
+        self.passes = [Pass(range(len(study.groups)), self.size)]
         self.output_bytes = self.size * _ROW_BYTES
         matrices = 8 * 5 * min(int(layout.sizes.max(initial=0)), MAX_SKAT_VARIANTS) ** 2
         self.working_bytes = request.threads * (4 * blocks.bytes + matrices)
 
-    def chunks(self, done: int) -> Iterator[SetChunk]:
+    def chunks(self, number: int, done: int) -> Iterator[SetChunk]:
         for start in range(done, max(self.size, 1), self.chunk_size):
             yield self._chunk(self._first + start, min(self.chunk_size, self.size - start))
 
