@@ -122,7 +122,7 @@ class Stratum:
 
 @dataclass(frozen=True)
 class Position:
-    """With --cis, a trait's gene lies here. The chromosome's name is canonical, and both ends count from 1."""
+    """With --cis, a trait lies here. The chromosome has its canonical name, and both ends count from 1."""
 
     chromosome: str
     start: int

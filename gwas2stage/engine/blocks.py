@@ -55,7 +55,12 @@ class Blocks:
     """This cuts variants into blocks of the right size, and reads their genotypes."""
 
     def __init__(
-        self, source: Source, kernel: Kernel, study: Study, chromosomes: Iterable[str], traits: Sequence[int] = ()
+        self,
+        source: Source,
+        kernel: Kernel,
+        study: Study,
+        chromosomes: Iterable[str],
+        traits: Sequence[int] = (),
     ) -> None:
         """`chromosomes` are the canonical names of all that will be read. `traits` may choose some models."""
 

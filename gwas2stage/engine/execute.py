@@ -6,14 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
 
 from gwas2stage import __version__
 from gwas2stage.engine.finish import finish
 from gwas2stage.engine.job import Job, Plan, work_of
 from gwas2stage.engine.loop import run_job
-from gwas2stage.engine.sink import Sink
 from gwas2stage.engine.request import Request
+from gwas2stage.engine.sink import Sink
 from gwas2stage.engine.workspace import ShardState, Workspace
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.formats import open_genotypes

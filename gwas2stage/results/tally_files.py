@@ -42,7 +42,9 @@ def write_tallies(path: Path, scheme: Scheme, tallies: Iterable[Counts], first_g
     """Write the tallies of consecutive groups. `first_group` must be a multiple of 16."""
     row_type, remaining = pa.struct(scheme.candidate_schema), iter(tallies)
     types = {"steps": pa.int32(), "counts": pa.uint32(), "candidates": row_type}
-    schema = pa.schema({name: pa.large_list(kind) for name, kind in types.items()}, {_FIRST: str(first_group)})
+    schema = pa.schema(
+        {name: pa.large_list(kind) for name, kind in types.items()}, {_FIRST: str(first_group)}
+    )
     options, no_rows = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False), pa.nulls(0, row_type)
     with (
         pa.OSFile(os.fsencode(path), "wb") as stream,

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
-from gwas2stage.record import RunRecord
-from gwas2stage.record import GENOME_WIDE_P
+from gwas2stage.record import GENOME_WIDE_P, RunRecord
 from gwas2stage.results.schema import VARIANTS
 from gwas2stage.results.tables.sets import bonferroni_strength
 from gwas2stage.results.tables.variants import frequency_bins

@@ -82,7 +82,9 @@ class VariantChunk:
         coded = recoded(block, work.options.genetic_model)
         for index, found in work.scores(treatment.models, traits, coded):
             trait = self._traits[index]
-            counted = found.moments if coded is block else work.counter(treatment.models[index]).moments(block)
+            counted = (
+                found.moments if coded is block else work.counter(treatment.models[index]).moments(block)
+            )
             trait.fill(rows, found, counted, haploids[index], self._unreadable[rows], work.filters)
             if work.cis_only and self._cis is not None:
                 trait.statuses[rows][~self._cis[index, rows]] = FILTERED
@@ -116,7 +118,9 @@ class VariantChunk:
         sums = sums if isinstance(passing.rows, slice) else sums.take(passing.rows, axis=1)
         for run, models in passing.runs:
             null = models[index].fits[self._work.approaches[fit]]
-            found.append(single_tests(sums[:, run], null.outcome_squares, null.residual_df, self._work.normal))
+            found.append(
+                single_tests(sums[:, run], null.outcome_squares, null.residual_df, self._work.normal)
+            )
         if len(found) == 1:
             return found[0]
         return {name: np.concatenate([run[name] for run in found]) for name in found[0]}
@@ -136,7 +140,11 @@ class VariantChunk:
         columns |= {name: numbers(values[rows]) for name, values in trait.descriptions.items()}
         if not blocks.source.has_dosages:
             columns["info"] = pa.nulls(len(statuses), pa.float64())
-        columns |= {"n": to_arrow(samples), "n_missing": to_arrow(missing), "status": words(statuses, STATUSES)}
+        columns |= {
+            "n": to_arrow(samples),
+            "n_missing": to_arrow(missing),
+            "status": words(statuses, STATUSES),
+        }
         return columns | {"trait": repeated(blocks.models[index].trait, len(statuses))}
 
     def _rows(self, index: int, fit: int, tests: dict[str, Floats], chosen: Bools | None) -> pa.Table:
@@ -162,7 +170,10 @@ class VariantChunk:
         maxima, unlinked = zip(*self._extremes[index], strict=True)
         counts = (to_arrow(np.array([count])) for count in (np.count_nonzero(tested), sum(unlinked)))
         largest = np.max(maxima, axis=0)
-        return lead, [*counts, pa.ListArray.from_arrays(to_arrow(np.array([0, len(largest)], np.int32)), to_arrow(largest))]
+        return lead, [
+            *counts,
+            pa.ListArray.from_arrays(to_arrow(np.array([0, len(largest)], np.int32)), to_arrow(largest)),
+        ]
 
     def table(self, group: int, tally: OpenTally) -> pa.Table | None:
         """Tally every test, and build only the rows that are written or that the tally keeps."""
@@ -170,7 +181,9 @@ class VariantChunk:
         if index not in self._traits or not len((passing := self._passing_of(index)).strata):
             return None
         tests, minor_count = self._tests(index, fit, passing), self._traits[index].carriers[passing.rows]
-        hits = cast(VariantScheme, tally.scheme).count_tests(tests, passing.strata, minor_count, tally.histograms)
+        hits = cast(VariantScheme, tally.scheme).count_tests(
+            tests, passing.strata, minor_count, tally.histograms
+        )
         cis = None if self._cis is None else self._cis[index][passing.rows]
         if hits.any():
             rows = self._rows(index, fit, tests, hits)

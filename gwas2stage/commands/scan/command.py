@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gwas2stage.arrays import Ints, to_arrow
 from gwas2stage.commands.scan.catalogue import Catalogue, check_filters
 from gwas2stage.commands.scan.chunk import VariantChunk
-from gwas2stage.arrays import Ints, to_arrow
-from gwas2stage.commands.scan.passes import NEIGHBOURS, PASS_TRAITS, TraitPass
-from gwas2stage.commands.scan.windows import Windows, place_traits, read_positions
-from gwas2stage.engine.job import Pass
-from gwas2stage.results.tables.variants import variant_schema
 from gwas2stage.commands.scan.options import GROUPS, ScanOptions
+from gwas2stage.commands.scan.passes import NEIGHBOURS, PASS_TRAITS, TraitPass
 from gwas2stage.commands.scan.traits import TraitScores
+from gwas2stage.commands.scan.windows import Windows, place_traits, read_positions
 from gwas2stage.engine.blocks import Blocks
 from gwas2stage.engine.execute import execute
+from gwas2stage.engine.job import Pass
 from gwas2stage.engine.request import Request
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
@@ -25,6 +24,7 @@ from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.run import TestOptions
 from gwas2stage.products import choose_kernel
 from gwas2stage.results.finished import Results, with_temporary_out
+from gwas2stage.results.tables.variants import variant_schema
 from gwas2stage.study.fitting import Study
 
 _CHUNK_VARIANTS, _CHUNK_BYTES, _CHUNK_CALLS = 2**16, 2**26, 4e9
@@ -67,7 +67,10 @@ class _ScanJob:
         self._traits = [everyone[first : first + PASS_TRAITS] for first in everyone[::PASS_TRAITS]]
         fits = len(study.models[0].fits)
         self.passes = [
-            Pass(range(fits * own.start, fits * own.stop), len(self._cis.rows_of(own)) if self._cis else self.size)
+            Pass(
+                range(fits * own.start, fits * own.stop),
+                len(self._cis.rows_of(own)) if self._cis else self.size,
+            )
             for own in self._traits
         ]
         self._first_pass: TraitPass | None = self._pass(0)

@@ -57,7 +57,10 @@ class TraitPass:
         self._scorer = _shared(scorer, _LISTS_KEPT * -(-len(traits) // self._together))
         self._stand_ins = _shared(lambda models: stand_ins([m.design for m in models]), _LISTS_KEPT)
         self._draws = _shared(Draws, NEIGHBOURS)
-        self._counter = _shared(lambda design: blocks.kernel.Counter(design.samples, len(blocks.source.samples)), _LISTS_KEPT * len(traits))
+        self._counter = _shared(
+            lambda design: blocks.kernel.Counter(design.samples, len(blocks.source.samples)),
+            _LISTS_KEPT * len(traits),
+        )
 
     def scores(self, models: Models, traits: Sequence[int], block: Block) -> Iterator[tuple[int, Scores]]:
         """Give the scores of these ascending places among the pass's `models`."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.commands.scan.options import ScanOptions
-from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
-from gwas2stage.products.interface import Moments
 from gwas2stage.compiled.jit import kernel
+from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
 from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.products.alleles import Haploids, count_alleles
+from gwas2stage.products.interface import Moments
 from gwas2stage.scores.projection import COLLINEAR_SHARE, Scores
 
 # A variant gets the first that applies. The first three are known before its calls are counted.
@@ -94,7 +94,9 @@ class TraitScores:
         _judge(moments.observed, found.squares, found.unexplained, statuses, explained, found.variances)
         statuses[~alleles.passing] = FILTERED
         self.counts[0, rows], self.counts[1, rows] = moments.samples, moments.missing
-        for name, values in zip(_DESCRIPTIONS, (alleles.frequency, alleles.minor_count, alleles.info), strict=False):
+        for name, values in zip(
+            _DESCRIPTIONS, (alleles.frequency, alleles.minor_count, alleles.info), strict=False
+        ):
             self.descriptions[name][rows] = values
         if counted is not moments:
             self.carriers[rows] = np.minimum(moments.allele_sum, moments.observed - moments.allele_sum)

@@ -34,7 +34,9 @@ def _base_pair(table: Table, row: int, cell: str) -> int:
 def read_positions(path: Path, genome: Genome) -> dict[str, Position]:
     """Read a table of positions, or a BED, which starts with chromosome, start from 0, end and trait."""
     table = open_table(path, _CHROMOSOME, _LAYOUT)
-    chromosome, start, end, point = (table.find(*keys) for keys in (_CHROMOSOME, ["start"], ["end"], _POSITION))
+    chromosome, start, end, point = (
+        table.find(*keys) for keys in (_CHROMOSOME, ["start"], ["end"], _POSITION)
+    )
     is_bed = (chromosome, start, end) == (0, 1, 2) and len(table.names) > 3
     # The fourth column of a BED may have any name.
     trait = 3 if is_bed and table.find("trait") is None else table.find(*_TRAIT)
@@ -65,11 +67,17 @@ def place_traits(
 ) -> dict[str, TraitRecord]:
     """Give each record its position, and return them in the genome's order, so that neighbours share work."""
     for trait, model in models.items():
-        model.position = positions.get(trait) or (positions.get(model.stratum.trait) if model.stratum else None)
+        model.position = positions.get(trait) or (
+            positions.get(model.stratum.trait) if model.stratum else None
+        )
     if unplaced := [trait for trait, model in models.items() if not model.position]:
         if len(unplaced) == len(models):
-            raise InputError(f"{path} has no position for {listing(unplaced)}: it has {listing([*positions])}")
-        log.warning(f"{len(unplaced):,} traits have no position in {path}, nor cis tests: {listing(unplaced)}")
+            raise InputError(
+                f"{path} has no position for {listing(unplaced)}: it has {listing([*positions])}"
+            )
+        log.warning(
+            f"{len(unplaced):,} traits have no position in {path}, nor cis tests: {listing(unplaced)}"
+        )
 
     def place(trait: str) -> tuple[bool, str, int]:
         at = models[trait].position
@@ -88,7 +96,9 @@ class Windows:
         self._ends = np.zeros((len(positions), 2), np.int64)  # A window stops short of its second end.
         for ends, at in zip(self._ends, positions, strict=True):
             if at:  # A variant at position 0 is unplaced.
-                ends += self._origins[_along(at.chromosome)] + np.array([max(at.start - reach, 1), at.end + reach + 1])
+                ends += self._origins[_along(at.chromosome)] + np.array(
+                    [max(at.start - reach, 1), at.end + reach + 1]
+                )
 
     def places(self, records: pa.Table) -> Ints:
         """Return where each variant is on the axis. It is negative on a chromosome with no trait."""

@@ -12,9 +12,9 @@ from gwas2stage.arrays import Floats, Ints, to_arrow
 from gwas2stage.commands.sets.layout import SetLayout
 from gwas2stage.commands.sets.reader import Qualifying, SetReader
 from gwas2stage.models.null import NullModel
-from gwas2stage.results.tally import OpenTally
 from gwas2stage.results.schema import numbers, repeated, row_group, words
 from gwas2stage.results.tables.sets import EMPTY_SETS, PARTLY_EMPTY_SETS, SCHEMA
+from gwas2stage.results.tally import OpenTally
 from gwas2stage.scores.carriers import CarrierScores
 from gwas2stage.stats.sets import set_tests, variant_weights
 from gwas2stage.stats.tails import neg_log10_p, p_value

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
+from gwas2stage.arrays import Bools, Floats, Ints, to_numpy
 from gwas2stage.record import RunRecord
 from gwas2stage.results.schema import CIS, COUNT, NUMBER, TEXT, numbers, schema_of
 from gwas2stage.results.tally import Scheme, Tally, recommended_column
@@ -50,7 +50,11 @@ DECIDING = {
     "interaction": "interaction_neg_log_10_p_value",
     "joint": "joint_neg_log_10_p_value",
 }
-_INTERACTION_COLUMNS: tuple[str, ...] = ("interaction_beta", "interaction_standard_error", "interaction_p_value")
+_INTERACTION_COLUMNS: tuple[str, ...] = (
+    "interaction_beta",
+    "interaction_standard_error",
+    "interaction_p_value",
+)
 _INTERACTION_COLUMNS += (DECIDING["interaction"], "joint_p_value", DECIDING["joint"])
 # With --cis, each chunk also gives its lead row as a candidate, with these columns. They are null in a hit.
 CIS_FIELDS = (
@@ -128,7 +132,9 @@ class VariantScheme(Scheme):
 
     def count(self, table: pa.Table, histograms: Histograms) -> Bools:
         tests = self._deciding(table) | {"score": neg_log10_p(to_numpy(table["score_z"]))}
-        frequency, minor = (to_numpy(table[name]) for name in ("effect_allele_frequency", "minor_allele_count"))
+        frequency, minor = (
+            to_numpy(table[name]) for name in ("effect_allele_frequency", "minor_allele_count")
+        )
         return self.count_tests(tests, frequency_bins(frequency), minor, histograms)
 
     def count_tests(
@@ -173,10 +179,16 @@ class VariantScheme(Scheme):
             for (trait, approach), tally in zip(record.groups, tallies, strict=True)
         ]
         neg_log10 = np.array([row.get("trait_neg_log_10_p_value", np.nan) for row in rows])
-        approaches, p, q = np.array([row["approach"] for row in rows]), p_value(neg_log10), np.empty(len(rows))
+        approaches, p, q = (
+            np.array([row["approach"] for row in rows]),
+            p_value(neg_log10),
+            np.empty(len(rows)),
+        )
         for approach in set(approaches):
             q[approaches == approach] = q_values(p[approaches == approach])
-        trait, approach, *lead = (field.with_nullable(True) for field in self.schema if field.name != "status")
+        trait, approach, *lead = (
+            field.with_nullable(True) for field in self.schema if field.name != "status"
+        )
         table = pa.Table.from_pylist(rows, pa.schema([trait, approach, pa.field("n_tested", COUNT), *lead]))
         for name, values in {"trait_p_value": p, "trait_neg_log_10_p_value": neg_log10, "q_value": q}.items():
             table = table.append_column(name, numbers(values))
