@@ -17,7 +17,6 @@ CHANGES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir")
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        "bed_reader",
         "scipy.special",
         *(f"gwas2stage.commands.{name}" for name in ("scan.command", "sets.command", "merge")),
     ]

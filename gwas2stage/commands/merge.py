@@ -9,6 +9,7 @@ from typing import Any
 from gwas2stage.engine.finish import finish
 from gwas2stage.engine.workspace import ShardState, Workspace
 from gwas2stage.errors import InputError
+from gwas2stage.genotypes.source import Stretch
 from gwas2stage.options.declare import path, refuse_unknown
 from gwas2stage.options.run import CommonOptions, Shard
 from gwas2stage.progress import log, messages, transcript
@@ -95,6 +96,23 @@ def _verify(workspace: Workspace, states: list[ShardState], threads: int) -> Non
         _refuse(workspace, faults, len(states))
 
 
+def _prove_coverage(workspace: Workspace, states: list[ShardState]) -> None:
+    """The shards' stretches must follow one another from start to stop, without a gap or an overlap."""
+    reached: dict[tuple[str, int, int], int] = {}
+    stretches = sorted(Stretch(*stretch) for state in states for stretch in state.coverage)
+    for of, first, end, start, stop in stretches:
+        place = reached.setdefault((of, start, stop), start)
+        reached[of, start, stop] = place if first == end else end if first == place else -1
+    faults = [of for (of, _, stop), place in reached.items() if place != stop]
+    # Shards that were cut in different ways would each claim their own whole.
+    faults += ["the run"] * (len({frozenset(part[0] for part in state.coverage) for state in states}) > 1)
+    if faults or not stretches:
+        raise InputError(
+            f"{workspace.directory}: the shards did not cover {[*faults, 'the run'][0]} exactly once:"
+            " remove or remake any index of the genotypes, and run all of them again with --overwrite"
+        )
+
+
 def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
     """Finish a sharded run. The keywords are `threads`, `overwrite` and `quiet`."""
     refuse_unknown(keywords, CommonOptions)
@@ -110,6 +128,7 @@ def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
         states = _ready_shards(workspace, started[-1].total)  # The run is the latest way of sharding.
         first, overwrite = states[0], options.overwrite or all(state.overwrite for state in states)
         workspace.check_replaceable(first.record.table, overwrite, first.record.files)
+        _prove_coverage(workspace, states)
         _verify(workspace, states, threads)
         if not overwrite:
             workspace.refuse_other_work(first.fingerprint, len(states))

@@ -59,12 +59,20 @@ class Request:
     def shard(self) -> Shard:
         return self.run.shard or Shard(1, 1)
 
+    @property
+    def shards_whole_files(self) -> bool:
+        """Whether the files can be cut evenly without a list of the selected variants."""
+        return self.shard.total > 1 and not (
+            self.variants.extract or self.variants.chr or self.variants.region
+        )
+
     def shard_regions(self, source: Source) -> list[Region] | None:
         """This shard's share by the genotypes' index, where that spares it listing every variant."""
-        number, total = self.shard
-        narrowed = self.variants.extract or self.variants.chr or self.variants.region
-        shares = None if total == 1 or narrowed else source.split(total)
-        return None if shares is None else shares[number - 1]
+        shares = source.split(self.shard.total) if self.shards_whole_files else None
+        if shares is None:
+            return None
+        source.claim(regions := shares[self.shard.number - 1])
+        return regions
 
     @property
     def threads(self) -> int:

@@ -1,7 +1,7 @@
 """PLINK 1 filesets."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gwas2stage.arrays import Ints
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.records import read_variants
+from gwas2stage.genotypes.records import read_records, read_variants
 from gwas2stage.genotypes.sample_files import read_fam
 from gwas2stage.genotypes.source import DOSAGE_OF_CODE, PackedBlock, Source, variant_table
 from gwas2stage.options.genotypes import Region
@@ -45,8 +45,8 @@ class BedSource(Source):
         self._size = self._bed.stat().st_size
         self._count, rest = divmod(self._size - _HEADER_BYTES, self._width)
         if rest or not self._count:
-            self._check_size(sum(len(columns[0]) for columns in read_variants(self._bim)))
-
+            raise self._miscounted(sum(map(len, read_records(self._bim, 6))))
+        self.record_count = self._count
         self._check_padding()
         self._check_last_sample()
 
@@ -81,23 +81,20 @@ class BedSource(Source):
                 raise InputError(f"{fault}: restore the line that the FAM file has lost")
             log.warning(f"{fault}: has that file lost a line?")
 
-    def _check_size(self, variants: int) -> None:
+    def _miscounted(self, variants: int) -> InputError:
         expected = _HEADER_BYTES + variants * self._width
-        if self._size != expected:
-            raise InputError(
-                f"{self._bed}: its size is {self._size:,} bytes, but the {variants:,} variants of"
-                f" {self._bim.name} and {len(self.samples):,} samples of {self._fam.name} need {expected:,}"
-            )
-        if not variants:
-            raise InputError(f"{self._bim}: no variants")
+        if self._size == expected:
+            return InputError(f"{self._bim}: no variants")
+        return InputError(
+            f"{self._bed}: its size is {self._size:,} bytes, but the {variants:,} variants of"
+            f" {self._bim.name} and {len(self.samples):,} samples of {self._fam.name} need {expected:,}"
+        )
 
     def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
-        seen = 0
-        for columns in read_variants(self._bim):
-            locators = np.arange(seen, seen := seen + len(columns[0]))
-            if seen <= self._count:
-                yield variant_table(columns, locators)
-        self._check_size(seen)
+        return self.numbered(None)
+
+    def numbered(self, numbers: Ints | None) -> Iterator[pa.Table]:
+        return starmap(variant_table, read_variants(self._bim, self._count, self._miscounted, numbers))
 
     def read(self, locators: Ints) -> PackedBlock:
         offsets = _HEADER_BYTES + locators * self._width

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
@@ -33,6 +33,7 @@ class Records:
 
     path: Path
     lines: Ints  # Their numbers, from 1.
+    numbers: Ints  # Their places among the records, from 0.
     widths: Ints  # Their field counts.
     fields: pa.Array  # Of all the lines, in order.
     firsts: Ints  # Where each line starts among them.
@@ -101,21 +102,30 @@ def _lines(path: Path) -> Iterator[tuple[pa.Array, int]]:
             before += len(edges) - 1
 
 
-def read_records(path: Path, least_fields: int, header: bool = True) -> Iterator[Records]:
-    """The lines that are not blank, below any `header` of # lines. All have as many fields as the first."""
-    width = None
+def read_records(
+    path: Path, least_fields: int, header: bool = True, only: Ints | None = None
+) -> Generator[Records, None, int]:
+    """The lines that are not blank, below any `header` of # lines. All have as many fields as the first.
+
+    Those that are not among the ascending numbers of `only` are counted, and not split. It returns the count.
+    """
+    width, seen = None, 0
     for lines, before in _lines(path):
         rows = np.flatnonzero(~to_numpy(pc.ascii_is_space(lines)))
-        if header and width is None:
+        if header and not seen:
             marked = to_numpy(pc.starts_with(pc.ascii_ltrim_whitespace(lines), "#"))[rows]
             rows = rows[np.append(marked, False).argmin() :]
+        numbers = np.arange(seen, seen + len(rows))
+        if only is not None:
+            numbers = only[slice(*np.searchsorted(only, [seen, seen + len(rows)]))]
+        rows, seen = rows[numbers - seen], seen + len(rows)
         if not len(rows):
             continue
         split = pc.ascii_split_whitespace(lines if len(rows) == len(lines) else lines.take(to_arrow(rows)))
         # Arrow gives an empty field for a line's newline, and another if the line is indented.
         starts = to_numpy(split.offsets)
         firsts = starts[:-1] + (to_numpy(pc.binary_length(split.values))[starts[:-1]] == 0)
-        records = Records(path, before + rows + 1, starts[1:] - 1 - firsts, split.values, firsts)
+        records = Records(path, before + rows + 1, numbers, starts[1:] - 1 - firsts, split.values, firsts)
         if width is None:
             standard = split.values[firsts[0] :][: min(records.widths[0], _STANDARD_FIELDS)]
             if any(field.startswith('"') for field in standard.to_pylist()):
@@ -124,6 +134,7 @@ def read_records(path: Path, least_fields: int, header: bool = True) -> Iterator
         if (odd := np.flatnonzero(records.widths != width)).size:
             raise records.error(odd[0], f"{records.widths[odd[0]]} fields where {width} are expected")
         yield records
+    return seen
 
 
 def _header_lines(path: Path) -> Iterator[bytes]:
@@ -148,9 +159,21 @@ def _named_columns(pvar: Path) -> tuple[int, ...] | None:
     return None
 
 
-def read_variants(path: Path) -> Iterator[list[pa.Array]]:
-    """A BIM or PVAR file in batches of chromosomes, positions, IDs, ALT lists as text, and REF alleles."""
+def read_variants(
+    path: Path, count: int, miscounted: Callable[[int], InputError], only: Ints | None = None
+) -> Iterator[tuple[list[pa.Array], Ints]]:
+    """A BIM or PVAR file of `count` records, in batches with the records' numbers.
+
+    The columns are chromosomes, positions, IDs, ALT lists as text, and REF alleles.
+    """
     named = _BIM_COLUMNS[6] if path.suffix == ".bim" else _named_columns(path)
-    for records in read_records(path, max(named) + 1 if named else min(_BIM_COLUMNS)):
-        chromosome, position, *rest = named or _BIM_COLUMNS[min(records.widths[0], 6)]
-        yield [records.column(chromosome), records.positions(position), *map(records.column, rest)]
+    batches = read_records(path, max(named) + 1 if named else min(_BIM_COLUMNS), only=only)
+    try:
+        while records := next(batches):
+            chromosome, position, *rest = named or _BIM_COLUMNS[min(records.widths[0], 6)]
+            columns = [records.column(chromosome), records.positions(position), *map(records.column, rest)]
+            if records.numbers[-1] < count:
+                yield columns, records.numbers
+    except StopIteration as end:
+        if end.value != count:
+            raise miscounted(end.value) from None

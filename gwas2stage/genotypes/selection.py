@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from gwas2stage.arrays import Bools, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genome import Genome, encode_chromosomes
-from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
+from gwas2stage.genotypes.source import NO_VARIANTS, Source
 from gwas2stage.options.genotypes import Region, VariantOptions
 from gwas2stage.progress import log
 from gwas2stage.samples.lists import read_words
 from gwas2stage.text.tables import listing
 
+_GENOME_VARIANTS = 512
 NOTHING_SELECTED = "no variant passes --extract, --exclude, --chr and --region"
 
 
@@ -67,6 +68,7 @@ class VariantSelection:
     exclude: pa.Array | None = None
     chromosomes: Sequence[str] = ()  # As --chr gives them.
     region_lists: tuple[Sequence[Region], ...] = ()  # A variant is inside a region of each list.
+    records: range | None = None  # As `Source.numbered` counts them.
     tells: bool = False  # Whether to say which of the user's IDs were not found.
 
     @classmethod
@@ -77,6 +79,9 @@ class VariantSelection:
     def inside(self, regions: Sequence[Region]) -> "VariantSelection":
         return replace(self, region_lists=(regions, *self.region_lists), tells=False)
 
+    def among(self, records: range) -> "VariantSelection":
+        return replace(self, records=records, tells=False)
+
     def variants(self, source: Source) -> Iterator[pa.Table]:
         """Non-empty tables of the chosen records."""
         genome, wanted = source.genome, sorted(source.genome.expand(self.chromosomes))
@@ -84,8 +89,13 @@ class VariantSelection:
         listed = sum(len(ids) for ids in (self.extract, self.exclude) if ids is not None)
         found, excluded = np.zeros(0 if self.extract is None else len(self.extract), bool), 0
         present = dict.fromkeys(source.indexed_chromosomes())
+        if self.records is None:
+            tables = source.variants(region_lists[0] if region_lists else None)
+        else:  # Whether the genome can be human is judged by the whole file.
+            present |= dict.fromkeys(source.spread(_GENOME_VARIANTS)["chromosome"].unique().to_pylist())
+            tables = source.numbered(np.arange(self.records.start, self.records.stop))
         genome.check(present, source.files[0])
-        for table in gathered(source.variants(region_lists[0] if region_lists else None), listed):
+        for table in gathered(tables, listed):
             if fresh := [name for name in table["chromosome"].unique().to_pylist() if name not in present]:
                 present |= dict.fromkeys(fresh)
                 genome.check(present, source.files[0])
@@ -121,7 +131,7 @@ class VariantSelection:
 def find_variants(source: Source, ids: Sequence[str]) -> pa.Table:
     """The one record of each ID, in file order, whatever the filters."""
     tables = list(VariantSelection(texts(ids)).variants(source))
-    found = pa.concat_tables(tables) if tables else pa.Table.from_batches([], VARIANT_SCHEMA)
+    found = pa.concat_tables([NO_VARIANTS, *tables])
     counts = {entry["values"]: entry["counts"] for entry in found["id"].value_counts().to_pylist()}
     for name in ids:
         if name not in counts:

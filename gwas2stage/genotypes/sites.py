@@ -1,5 +1,7 @@
 """What BGEN and VCF share: variant records that lie among the genotypes, and an optional index to them."""
 
+import math
+import os
 import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Ints, texts, to_arrow, to_numpy
+from gwas2stage.arrays import Ints, evenly_spaced, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genome import PAR_BOUNDS, Genome
 from gwas2stage.genotypes import workers
 from gwas2stage.genotypes.coding import HALF_CALLED
 from gwas2stage.genotypes.selection import within
-from gwas2stage.genotypes.source import Source, variant_table
+from gwas2stage.genotypes.source import NO_VARIANTS, Source, Stretch, variant_table
 from gwas2stage.options.genotypes import MAX_POSITION, Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
@@ -27,6 +29,7 @@ from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
 _SITES_IN_TABLE = 2**15
 _MOST_SITES_REMEMBERED = 2**21
 _SITES_FOR_SEX = 100
+_LEAST_SPREAD_BYTES = 2**16  # Variants that are to lie closer than this are chosen from a list of them all.
 _OUTSIDE_PAR = Region("X", PAR_BOUNDS["hg38"][0] + 1, PAR_BOUNDS["hg19"][1] - 1)  # In both builds.
 
 
@@ -46,13 +49,18 @@ class Site(NamedTuple):
 class Contig:
     """A chromosome in an index, as landmarks in file order."""
 
-    name: str
+    name: str  # As the file spells it, once the index has been checked.
+    key: str  # As the index spells it.
     offsets: Ints  # Of some records, the first included.
+    least: Ints  # The least position that each of those can have.
     bounds: Ints  # Ascending. No record up to that one has a greater position.
 
 
 class StaleIndexError(Exception):
     """An index is damaged, or was made for another file."""
+
+
+Span = tuple[Contig, int, int]  # Its first and last positions.
 
 
 def _split(contigs: list[Contig], end: int, parts: int) -> list[list[Region]]:
@@ -70,9 +78,10 @@ def _split(contigs: list[Contig], end: int, parts: int) -> list[list[Region]]:
     return shares
 
 
-def _merged(regions: Iterable[Region]) -> list[tuple[int, int]]:
+def _united(given: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Spans that overlap or meet become one."""
     spans: list[tuple[int, int]] = []
-    for start, end in sorted(region[1:] for region in regions):
+    for start, end in sorted(given):
         if spans and start <= spans[-1][1]:
             spans[-1] = spans[-1][0], max(end, spans[-1][1])
         else:
@@ -93,17 +102,28 @@ def _vote(ploidies: Ints) -> Ints:
 
 
 class SiteSource(Source):
-    """A source whose variants are the alternative alleles of sites. It reads only what it has listed."""
+    """A source whose variants are the alternative alleles of sites. It reads only what it has listed.
+
+    An index is checked against the file before it is used, and with each record that it leads to. If it
+    fails, the whole file is listed in its place.
+    """
+
+    _first: int  # The offset of the first record.
+    _whole: tuple[int, int]  # The offsets between which `split` has cut.
+    _LANDMARKS_CHECKED: int
 
     def __init__(self, path: Path, index: Path | None) -> None:
-        self._path, self._index = path, index
+        index = index if index and index.is_file() and os.access(index, os.R_OK) else None
+        self._path, self._index, self._size = path, index, path.stat().st_size
         self.files = [path, index] if index else [path]  # The index decides where shards part.
         self._listings: dict[tuple[Region, ...] | None, list[pa.Table]] = {}
         self._lock = threading.Lock()
-        self._new_offsets: list[Ints] = []
-        self._offsets: Ints = np.empty(0, np.int64)
-        self._first_locators: Ints = self._offsets
+        self._extents: Ints = np.empty((2, 0), np.int64)  # The offset and the end of each listed site.
+        self._new_extents: list[Ints] = []
+        self._first_locators = self._extents[0]
         self._ploidy_sex: Ints | None = None
+        self._claimed: Sequence[Region] | None = None
+        self._claimed_locators: list[Ints] = []
 
     def use_genome(self, genome: Genome) -> None:
         self.genome, self._ploidy_sex = genome, None
@@ -129,8 +149,15 @@ class SiteSource(Source):
     def _all_sites(self) -> Iterator[Site]: ...
 
     @abstractmethod
-    def _sites_between(self, contig: Contig, start: int, end: int) -> Iterator[Site]:
-        """In file order."""
+    def _sites_from(self, offset: int) -> Iterator[Site]:
+        """The sites from the record at `offset` to the end of the file."""
+
+    @abstractmethod
+    def _sites_in(self, spans: Sequence[Span]) -> Iterator[Site]:
+        """The sites of spans that do not overlap, in file order, by the index."""
+
+    @abstractmethod
+    def _offset_of_byte(self, address: Ints) -> Ints: ...
 
     @abstractmethod
     def _read_index(self, index: Path) -> tuple[list[Contig], int]:
@@ -144,39 +171,76 @@ class SiteSource(Source):
         """Of each site's first variant. The others follow it, and a record has more bytes than alleles."""
         return offsets
 
+    def _find(self, locators: Ints) -> tuple[Ints, Ints]:
+        """Each variant's column of `_extents`, and its place among its site's alternative alleles."""
+        with self._lock:
+            if self._new_extents:
+                extents = np.hstack([self._extents, *self._new_extents])
+                self._extents = extents[:, np.unique(extents[0], return_index=True)[1]]
+                self._first_locators, self._new_extents = self._locators(self._extents[0]), []
+            sites = np.searchsorted(self._first_locators, locators, "right") - 1
+            return self._extents[:, sites], locators - self._first_locators[sites]
+
     def _locate(self, locators: Ints) -> tuple[Ints, Ints]:
         """Each variant's site offset, and its place among that site's alternative alleles."""
-        with self._lock:
-            if self._new_offsets:
-                self._offsets = np.unique(np.concatenate([self._offsets, *self._new_offsets]))
-                self._first_locators, self._new_offsets = self._locators(self._offsets), []
-            sites = np.searchsorted(self._first_locators, locators, "right") - 1
-            return self._offsets[sites], locators - self._first_locators[sites]
+        extents, places = self._find(locators)
+        return extents[0], places
+
+    def _drop_index(self) -> None:
+        log.warning(f"{self._index} does not match {self._path.name}, so it is not used: make it again")
+        self._indexed = None
+
+    def _checked(self, contig: Contig, share: float) -> Contig:
+        """The contig under the file's own name for it, if a share of its landmarks are true."""
+        last, names = len(contig.offsets) - 1, set()
+        for mark in {*evenly_spaced(last, math.ceil(share * last)).tolist(), last}:
+            site = next(self._sites_from(int(contig.offsets[mark])), None)
+            if not site or not contig.least[mark] <= site.position <= contig.bounds[mark]:
+                raise StaleIndexError
+            names.add(site.chromosome)
+        if len(names) > 1:
+            raise StaleIndexError
+        return replace(contig, name=names.pop())
 
     @cached_property
     def _indexed(self) -> tuple[list[Contig], int] | None:
+        if not self._index:
+            return None
         try:
-            return self._read_index(self._index) if self._index else None
-        except StaleIndexError:
-            log.warning(f"{self._index} does not match {self._path.name}, so it is not used: make it again")
+            contigs, end = self._read_index(self._index)
+            share = self._LANDMARKS_CHECKED / max(sum(len(contig.offsets) for contig in contigs), 1)
+            return [self._checked(contig, share) for contig in contigs], end
+        except (StaleIndexError, InputError, OSError):
+            self._drop_index()
             return None
 
-    def _sites(self, regions: Sequence[Region] | None) -> Iterator[Site]:
-        if regions is None or not self._indexed:
-            yield from self._all_sites()
-            return
-        wanted: dict[str, list[Region]] = {}
-        for region in regions:
-            wanted.setdefault(self.genome.canonical(region.chromosome), []).append(region)
-        for contig in self._indexed[0]:
-            for start, end in _merged(wanted.get(self.genome.canonical(contig.name), [])):
-                yield from self._sites_between(contig, start, end)
+    def _by_index(self, regions: Sequence[Region], most: int | None = None) -> list[pa.Table] | None:
+        """The variants of up to `most` sites. None are given until all are known to match the index."""
+        if not (indexed := self._indexed):
+            return None
+        wanted: dict[str, list[tuple[int, int]]] = {}
+        for name, start, end in regions:
+            wanted.setdefault(self.genome.canonical(name), []).append((start, end))
+        spans = [
+            (contig, start, end)
+            for contig in indexed[0]
+            for start, end in _united(wanted.get(self.genome.canonical(contig.name), []))
+        ]
+        try:
+            return list(self._tables(islice(self._sites_in(spans), most)))
+        except (StaleIndexError, InputError):  # If the file itself is damaged, listing it will say so.
+            self._drop_index()
+            return None
+
+    def _tables(self, sites: Iterator[Site]) -> Iterator[pa.Table]:
+        while batch := list(islice(sites, _SITES_IN_TABLE)):
+            yield self._table(batch)
 
     def _table(self, sites: list[Site]) -> pa.Table:
-        offsets, _, chromosomes, positions, ids, references, alternatives = zip(*sites, strict=True)
+        offsets, ends, chromosomes, positions, ids, references, alternatives = zip(*sites, strict=True)
         starts, counts = np.array(offsets, np.int64), np.array(list(map(len, alternatives)))
         with self._lock:
-            self._new_offsets.append(starts)
+            self._new_extents.append(np.array([starts, ends]))
         rows = np.repeat(np.arange(len(sites)), counts)
         places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
         columns = [
@@ -189,18 +253,50 @@ class SiteSource(Source):
         return variant_table(columns, self._locators(starts)[rows] + places)
 
     def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
-        key = tuple(regions) if regions is not None and self._indexed else None
-        if key in self._listings:
-            yield from self._listings[key]
-            return
-        sites, tables, count = self._sites(key), [], 0
-        while batch := list(islice(sites, _SITES_IN_TABLE)):
-            table, count = self._table(batch), count + len(batch)
-            if count <= _MOST_SITES_REMEMBERED:
+        key = None if regions is None or not self._indexed else tuple(regions)
+        known = self._listings.get(key)
+        found = self._by_index(key) if known is None and key is not None else known
+        tables, count = [], 0
+        for table in self._tables(self._all_sites()) if found is None else found:
+            if (count := count + len(table)) <= _MOST_SITES_REMEMBERED:
                 tables.append(table)
+            if regions is not None and self._claimed is not None:
+                self._claimed_locators.append(
+                    to_numpy(table["locator"])[within(table, self._claimed, self.genome)]
+                )
             yield table
         if count <= _MOST_SITES_REMEMBERED:
-            self._listings[key] = tables
+            self._listings[None if found is None else key] = tables
+
+    def _sites_reaching(self, marks: Ints, contigs: list[Contig]) -> Iterator[Site]:
+        """For each of these ascending locators, the site of the first variant that has it or a later one."""
+        landmarks = np.unique(np.concatenate([[self._first], *(contig.offsets for contig in contigs)]))
+        starts = landmarks[np.maximum(np.searchsorted(self._locators(landmarks), marks, "right") - 1, 0)]
+        sites, offset, reached = iter(()), -1, -1
+        for mark, start in zip(marks.tolist(), starts.tolist(), strict=True):
+            if start > offset:
+                sites = self._sites_from(start)
+            while reached < mark and (site := next(sites, None)):
+                offset, reached = site.offset, int(self._locators(np.array(site.offset)))
+                if (reached := reached + len(site.alternatives) - 1) >= mark:
+                    yield site
+
+    def spread(self, count: int) -> pa.Table:
+        """In a large file, the first variants after evenly spaced bytes, which an index can lead to."""
+        if self._size < count * _LEAST_SPREAD_BYTES:
+            return super().spread(count)
+        marks, found = self._locators(self._offset_of_byte(evenly_spaced(self._size, count))), None
+        if (indexed := self._indexed) and None not in self._listings:
+            try:
+                found = list(self._tables(self._sites_reaching(marks, indexed[0])))
+            except InputError:
+                self._drop_index()
+        chosen = [NO_VARIANTS]
+        for table in self.variants() if found is None else found:
+            rows = np.searchsorted(to_numpy(table["locator"]), marks)
+            chosen.append(table.take(to_arrow(np.unique(rows[rows < len(table)]))))
+            marks = marks[rows == len(table)]
+        return pa.concat_tables(chosen)
 
     def split(self, parts: int) -> list[list[Region]] | None:
         if not self._indexed:
@@ -210,19 +306,31 @@ class SiteSource(Source):
         distinct = len({self.genome.canonical(contig.name) for contig in contigs}) == len(contigs)
         if not contigs or not distinct or (np.diff(np.concatenate([c.offsets for c in contigs])) <= 0).any():
             return None
+        self._whole = self._first, end
         return _split(contigs, end, parts)
+
+    def claim(self, regions: Sequence[Region]) -> None:
+        self._claimed, self._claimed_locators = regions, [np.empty(0, np.int64)]
+
+    def coverage(self) -> list[Stretch]:
+        if self._claimed is None:
+            return super().coverage()
+        firsts, ends = self._find(np.unique(np.concatenate(self._claimed_locators)))[0]
+        firsts, ends = np.setdiff1d(firsts, ends).tolist(), np.setdiff1d(ends, firsts).tolist()
+        spans = list(zip(firsts, ends, strict=True)) or [(self._first, self._first)]
+        return [Stretch(self._path.name, *span, *self._whole) for span in spans]
 
     def _x_offsets(self) -> Ints:
         """Of the first sites of X outside the pseudo-autosomal regions or, failing those, of any on X."""
         for region in _OUTSIDE_PAR, Region("X"):
-            if self._indexed:
-                found = [site.offset for site in islice(self._sites([region]), _SITES_FOR_SEX)]
-            else:
-                chosen = (to_numpy(t["locator"])[within(t, [region], self.genome)] for t in self.variants())
-                found = np.unique(self._locate(np.concatenate(list(chosen)))[0])[:_SITES_FOR_SEX].tolist()
-            if found:
-                break
-        return np.array(found, np.int64)
+            tables = self._by_index([region], _SITES_FOR_SEX)
+            locators = [
+                to_numpy(table["locator"])[within(table, [region], self.genome)]
+                for table in (self.variants() if tables is None else tables)
+            ]
+            if sum(map(len, locators)):
+                return np.unique(self._locate(np.concatenate(locators))[0])[:_SITES_FOR_SEX]
+        return np.empty(0, np.int64)
 
     def sex_by_ploidy(self) -> Ints:
         if self._ploidy_sex is None:

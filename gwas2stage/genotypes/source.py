@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ VARIANT_SCHEMA = pa.schema(
         "unreadable": pa.bool_(),
     }
 )
+NO_VARIANTS = pa.Table.from_batches([], VARIANT_SCHEMA)
 
 
 def variant_table(columns: Sequence[pa.Array], locators: Ints, unreadable: Bools | None = None) -> pa.Table:
@@ -111,6 +112,16 @@ def gather_flags(pieces: Sequence[tuple[Ints | slice, Bytes | None]], variants: 
     return gathered
 
 
+class Stretch(NamedTuple):
+    """A shard has covered `first` to `end` of something that runs from `start` to `stop`."""
+
+    of: str  # The bytes of a file, or the run's variants or sets.
+    first: int
+    end: int
+    start: int
+    stop: int
+
+
 class Source(ABC):
     """One genotype file or fileset. Opening it checks all that can be checked without reading genotypes."""
 
@@ -120,6 +131,8 @@ class Source(ABC):
     has_packed: bool  # `read` gives packed blocks.
     genome: Genome = HUMAN
     stated_chr_set: int | None = None  # By the file's own header.
+    record_count: int | None = None  # Where `numbered` can find records by their places in the file.
+    _covered: tuple[Stretch, ...] = ()
 
     def use_genome(self, genome: Genome) -> None:
         """Say what the chromosomes' names mean, before any variant is read."""
@@ -140,6 +153,10 @@ class Source(ABC):
         `regions` are a hint for an index, under any spelling of the chromosomes: the caller filters.
         """
 
+    def numbered(self, numbers: Ints) -> Iterator[pa.Table]:
+        """The variants of some ascending records below `record_count`, for much less than listing all."""
+        raise NotImplementedError
+
     @abstractmethod
     def read(self, locators: Ints) -> Block:
         """The genotypes at ascending `locators`, in memory that the caller may change. Thread-safe."""
@@ -148,22 +165,38 @@ class Source(ABC):
         return self.read(locators).unpacked()
 
     def spread(self, count: int) -> pa.Table:
-        """The records of up to `count` variants, evenly spaced through the file."""
-        kept, step, seen = pa.Table.from_batches([], VARIANT_SCHEMA), 1, 0
-        for table in self.variants():
+        """The records of up to `count` variants, spread through the file. No filter or index changes them."""
+        kept, step, seen = NO_VARIANTS, 1, 0
+        total = self.record_count
+        for table in self.numbered(evenly_spaced(total, count)) if total else self.variants():
             kept = pa.concat_tables([kept, table.take(to_arrow(np.arange(-seen % step, len(table), step)))])
             seen += len(table)
             while len(kept) > 8 * count:
                 kept, step = kept.take(to_arrow(np.arange(0, len(kept), 2))), 2 * step
         return kept.take(to_arrow(evenly_spaced(len(kept), count)))
 
+    def lacking(self, chromosome: str) -> Bools:
+        """The samples that are in none of the filesets of a chromosome, by its canonical name."""
+        return np.zeros(len(self.samples), bool)
+
+    def refuse_lacking(self, samples: Ints) -> None:  # noqa: B027
+        """Stop if a fileset lacks too many of these samples for their calls to count as missing."""
+
     def split(self, parts: int) -> list[list[Region]] | None:
         """Regions of about equal work that cover the file in order, where listing it all would be slow."""
         return None
 
-    def coverage(self) -> list[Any]:
-        """The stretches of the files that `split` regions have listed, for `merge` to fit together."""
-        return []
+    def claim(self, regions: Sequence[Region]) -> None:
+        """From now on, the records that are listed in these regions of `split` count as covered."""
+        raise NotImplementedError
+
+    def cover(self, stretch: Stretch) -> None:
+        """Note the share of a shard that is cut by counting, and not by `split`."""
+        self._covered += (stretch,)
+
+    def coverage(self) -> list[Stretch]:
+        """What this shard has covered, for `merge` to fit together."""
+        return list(self._covered)
 
     def close(self) -> None:  # noqa: B027
         """Release files and worker processes."""

@@ -208,6 +208,7 @@ def complete_study(
     A polygenic fit keeps its temporary files in the work area of the folder `out`.
     """
     options, threads = autosomal.options, common.threads or allowed_cpus()
+    autosomal.source.refuse_lacking(autosomal.cohort.samples)
     if options.approach.write_scores:
         path = Path(options.approach.write_scores)
         write_scores(path, autosomal.cohort.ids, autosomal.models, common.overwrite)
@@ -229,13 +230,17 @@ def _with_sex_chromosomes(autosomal: Autosomal, chromosomes: Collection[str], th
     if sexed := depends_on_sex(source.genome, chromosomes):
         sexes = autosomal.sexes | {"their ploidy on X": source.sex_by_ploidy()}
         sex, doubted = agreed_sex(sexes), doubted_sex(cohort, sexes)
+        doubted = doubted | source.lacking("X")[cohort.samples]  # X's own model can leave them out exactly.
         sex[cohort.samples[doubted]] = UNKNOWN_SEX
         cohort = replace(cohort, ids=replace(cohort.ids, sex=sex[cohort.samples]))
         if "X" in sexed:
             refitted["X"] = x_models(cohort, doubted, models, options.approach, threads)
             _log_models(refitted["X"].values(), " on chromosome X, with sex")
         if "Y" in sexed and sex.any():
-            refitted["Y"] = y_models(cohort, models, options.approach, threads)
+            on_y = np.where(source.lacking("Y"), UNKNOWN_SEX, sex)[cohort.samples]
+            refitted["Y"] = y_models(
+                replace(cohort, ids=replace(cohort.ids, sex=on_y)), models, options.approach, threads
+            )
             _log_models(refitted["Y"].values(), " on chromosome Y, in males")
     own_models = {name: tuple(own.get(m.trait, m) for m in models) for name, own in refitted.items()}
     record = StudyRecord(

@@ -1,72 +1,23 @@
 """Saved null models on genotypes that may have more samples, another order or no sex."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
-from gwas2stage.arrays import Bytes, Ints
+from gwas2stage.arrays import Ints
 from gwas2stage.errors import InputError
 from gwas2stage.genome import Genome
-from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source, pack_flags, unpack_flags
+from gwas2stage.genotypes.joined import Arranged
+from gwas2stage.genotypes.source import Source
 from gwas2stage.options.declare import flag_name
-from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 from gwas2stage.samples.matching import match_samples
 from gwas2stage.study.fitting import SEX_CHROMOSOMES, Study, depends_on_sex, refuse_unfitted
 from gwas2stage.study.saved import SavedStudy
 from gwas2stage.text.lines import shown
-
-
-class _Arranged(Source):
-    """A source whose samples are described anew and, with an `order`, are those alone."""
-
-    def __init__(self, source: Source, samples: SampleIds, order: Ints | None) -> None:
-        self._source, self._order = source, order
-        self.samples = samples if order is None else samples.take(order)
-        self.files, self.has_dosages, self.has_packed = source.files, source.has_dosages, source.has_packed
-        self.genome = source.genome
-
-    def indexed_chromosomes(self) -> list[str]:
-        return self._source.indexed_chromosomes()
-
-    def sex_by_ploidy(self) -> Ints:
-        return self._source.sex_by_ploidy()[slice(None) if self._order is None else self._order]
-
-    def _haploid(self, block: Block) -> Bytes | None:
-        if block.haploid is None:
-            return None
-        return pack_flags(unpack_flags(block.haploid, len(self._source.samples))[:, self._order])
-
-    def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
-        return self._source.variants(regions)
-
-    def split(self, parts: int) -> list[list[Region]] | None:
-        return self._source.split(parts)
-
-    def read(self, locators: Ints) -> Block:
-        if not self.has_packed:
-            return self.read_dosages(locators)
-        block = self._source.read(locators)
-        if self._order is None:
-            return block
-        from gwas2stage.genotypes.packed.layout import Rows
-        from gwas2stage.genotypes.packed.transpose import gather
-
-        assert isinstance(block, PackedBlock)
-        rows = gather(Rows.of(block.rows), self._order, block.samples)
-        return PackedBlock(
-            np.ascontiguousarray(rows[:, : -(-len(self._order) // 4)]), len(self._order), self._haploid(block)
-        )
-
-    def read_dosages(self, locators: Ints) -> DosageBlock:
-        block = self._source.read_dosages(locators)
-        if self._order is None:
-            return block
-        return DosageBlock(block.values.take(self._order, axis=1), self._haploid(block))
 
 
 def _find(saved: SampleIds, ids: SampleIds) -> Ints:
@@ -98,11 +49,12 @@ class MatchedStudy:
             source.use_genome(genome)
         ids = source.samples
         positions, sex = _find(self._saved.ids, ids), ids.sex.copy()
+        source.refuse_lacking(positions)
         sex[positions] = np.where(sex[positions] == UNKNOWN_SEX, self._saved.ids.sex, sex[positions])
         sex[positions[self._saved.sex_in_doubt]] = UNKNOWN_SEX
         self._other_sex = np.flatnonzero(sex[positions] != self._saved.ids.sex)
         in_order = (np.diff(positions) > 0).all()  # The kernels need that.
-        self.source: Source = _Arranged(source, replace(ids, sex=sex), None if in_order else positions)
+        self.source: Source = Arranged(source, replace(ids, sex=sex), None if in_order else positions)
         self._positions = positions if in_order else np.arange(len(positions))
 
     @property

@@ -26,7 +26,7 @@ def x_models(
             "the genotypes give no sample's sex, so chromosome X is counted as diploid in everyone, and is"
             " adjusted for the covariates alone: name a column that gives sex with --sex"
         )
-        return {}
+        known = ~doubted
     sex = {_SEX_COVARIATE: (cohort.ids.sex == MALE).astype(float)}
     with_sex = {c: encode(c.samples, c.numeric | sex, c.factors) for c in set(cohort.covariates.values())}
 

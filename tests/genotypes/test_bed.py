@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes import records
+from tests.formats import listing, opened
 from tests.support import (
     assert_same_results,
     invoke,
@@ -223,16 +225,66 @@ def test_filesets_by_chromosome_are_one_study(study, kernel):
     assert_same_results(read_results(study.directory / "parts"), study.scan(*options))
 
 
-def test_filesets_of_other_samples_are_refused(study):
-    parts, words = split_by_chromosome(study)
+def test_a_fileset_given_twice_is_refused(study):
+    words = split_by_chromosome(study)[1]
     assert "given twice" in refusal(
         "scan", *words, "--bfile", f"{words[1]}.bed", *study.tables, "--out", study.directory / "o"
     )
-    parts[1].fam = parts[1].fam[::-1]
-    parts[1].write()
-    assert "same samples in the same order" in refusal(
-        "scan", *words, *study.tables, "--out", study.directory / "o"
-    )
+
+
+def with_samples(part, rows):
+    part.fam, part.genotypes = part.fam.iloc[rows], part.genotypes[rows]
+    part.write()
+
+
+@pytest.mark.parametrize(("kernel", "sexed"), [("packed", True), ("dosage", True), ("dosage", False)])
+def test_filesets_may_differ_in_their_samples(study, kernel, sexed):
+    (parts, words), rng, out = split_by_chromosome(study), np.random.default_rng(0), study.directory / "parts"
+    for part, count in zip(parts, (203, 190, 120), strict=True):
+        part.fam["sex"] *= sexed
+        with_samples(part, rng.permutation(203)[:count])
+    options = ["--pheno-name", "skewed", "--approach", "RN-Resid-Adj", "--kernel", kernel, *study.tables]
+
+    def scanned(*given):
+        succeed("scan", *given, "--out", out, "--overwrite")
+        return read_results(out)
+
+    joined = scanned(*words, *options)
+    first, second, x = (scanned("--bfile", part.prefix, *options) for part in parts)
+    assert_same_results(joined[:20], first)
+    assert_same_results(joined[40:], x)
+    # Those whom an autosomal fileset lacks have missing calls there.
+    lacking = joined[20:40].reset_index(drop=True)
+    assert (lacking.n == 203).all() and (lacking.n_missing == second.n_missing + 13).all()
+    np.testing.assert_allclose(lacking.effect_allele_frequency, second.effect_allele_frequency)
+    assert (abs(lacking.beta - second.beta) < 0.5 * second.standard_error).all()
+
+    succeed("fit", *words, *options[:4], *study.tables, "--out", study.directory / "null.zip")
+    reordered = [*words[2:4], *words[:2], *words[4:], "--null", study.directory / "null.zip"]
+    assert_same_results(scanned(*reordered).iloc[np.r_[20:40, :20, 40:60]], joined)
+
+
+def test_a_fileset_that_lacks_many_needs_its_samples_kept(study):
+    parts, words = split_by_chromosome(study)
+    with_samples(parts[1], np.arange(100))
+    words = ["scan", *words, *study.tables, "--approach", "Resid-Adj", "--out", study.directory / "o"]
+    assert "lacks 103 of the 203 analysed samples" in refusal(*words)
+    succeed(*words, "--keep", f"{parts[1].prefix}.fam")
+
+
+def test_a_shard_splits_only_its_own_lines_and_a_sample_of_the_rest(tmp_path, monkeypatch):
+    study = make_study(tmp_path, samples=20, variants=3000)
+    edit(study, ".bim", lambda data: b"# note\n" + data.replace(b"\n", b"\n\n", 40))
+    monkeypatch.setattr(records, "_READ_BYTES", 5000)
+    with opened(bfile=study.prefix) as source:
+        whole, numbers = listing(source), np.r_[0, 39:45, 1000:1400, 2999]
+        found = pa.concat_tables(source.numbered(numbers)).to_pandas()
+        pd.testing.assert_frame_equal(found, whole.iloc[numbers].reset_index(drop=True))
+        assert source.spread(30)["id"].to_pylist() == list(whole.id[::100])
+    edit(study, ".bim", lambda data: data.replace(b"v2999\t", b"v 2999\t"))
+    words = ["scan", *study.inputs, "--approach", "Resid-Adj", "--out", tmp_path / "out", "--shard"]
+    succeed(*words, "1/2")
+    assert "line 3041: 7 fields" in refusal(*words, "2/2")
 
 
 @needs("plink2")

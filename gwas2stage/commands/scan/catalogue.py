@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from gwas2stage.engine.request import Request
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.selection import VariantSelection
-from gwas2stage.genotypes.source import Source
+from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
+from gwas2stage.genotypes.source import Source, Stretch
 from gwas2stage.options.genotypes import QualityOptions
 
 _KEPT_BYTES = 2**25  # More records than this are read again when they are needed.
@@ -20,28 +21,45 @@ def check_filters(filters: QualityOptions, source: Source) -> None:
 class Catalogue:
     """The catalogue lists the selected variants once to count them, and then gives them in chunks."""
 
-    def __init__(self, source: Source, selection: VariantSelection) -> None:
-        self._source, self._selection = source, selection
-        self.count = self.bytes = 0
+    def __init__(self, request: Request, source: Source) -> None:
+        """It is of the request's shard alone. `count` and `bytes` are of that shard's variant records."""
+        selection, (number, total) = VariantSelection.read(request.variants), request.shard
+
+        def share(of: str, count: int) -> range:
+            first, end = count * (number - 1) // total, count * number // total
+            source.cover(Stretch(of, first, end, 0, count))
+            return range(first, end)
+
+        self._source, self._first = source, 0
+        if (regions := request.shard_regions(source)) is not None:
+            self._list(selection.inside(regions))
+        elif request.shards_whole_files and source.record_count:
+            self._list(selection.among(share("the variant records", source.record_count)))
+        else:
+            self._list(selection)
+            if not self.count:
+                raise InputError(NOTHING_SELECTED)
+            own = share("the selected variants", self.count)
+            self._first, self.count, self.bytes = own.start, len(own), self.bytes * len(own) // self.count
+
+    def _list(self, selection: VariantSelection) -> None:
+        self._selection, self.count, self.bytes = selection, 0, 0
         self.chromosomes: set[str] = set()
-        self._kept: list[pa.Table] = []
-        for table in selection.variants(source):
+        self._kept: list[pa.Table] | None = []
+        for table in selection.variants(self._source):
             self.count += len(table)
             self.bytes += table.nbytes
-            self.chromosomes.update(source.genome.classify(table)[0])
-            if self.bytes <= _KEPT_BYTES:
-                self._kept.append(table)
-            else:
-                self._kept.clear()
+            self.chromosomes.update(self._source.genome.classify(table)[0])
+            self._kept = (
+                [*self._kept, table] if self._kept is not None and self.bytes <= _KEPT_BYTES else None
+            )
 
-    def tables(self) -> Iterator[pa.Table]:
-        return iter(self._kept) if self.bytes <= _KEPT_BYTES else self._selection.variants(self._source)
-
-    def chunks(self, first: int, end: int, size: int) -> Iterator[pa.Table]:
-        """The records from `first` to `end`, `size` at a time."""
+    def chunks(self, done: int, size: int) -> Iterator[pa.Table]:
+        """The records after the first `done`, `size` at a time."""
+        first, end = self._first + done, self._first + self.count
         waiting: list[pa.Table] = []
         seen = 0
-        for table in self.tables():
+        for table in self._selection.variants(self._source) if self._kept is None else self._kept:
             waiting.append(table.slice(min(max(first - seen, 0), len(table)), max(end - max(first, seen), 0)))
             seen += len(table)
             rows = pa.concat_tables(waiting)

@@ -18,8 +18,6 @@ from gwas2stage.engine.blocks import Blocks
 from gwas2stage.engine.execute import execute
 from gwas2stage.engine.job import Pass
 from gwas2stage.engine.request import Request
-from gwas2stage.errors import InputError
-from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.run import TestOptions
 from gwas2stage.products import choose_kernel
@@ -53,7 +51,7 @@ class _ScanJob:
     """The job takes the traits in passes, each of which reads the genotypes that it needs."""
 
     def __init__(self, plan: "_ScanPlan", study: Study) -> None:
-        self._plan, self._study, self.size = plan, study, plan.end - plan.first
+        self._plan, self._study, self.size = plan, study, plan.catalogue.count
         options, record = plan.options, study.record
         self._windows = self._cis = None
         if options.cis:
@@ -61,7 +59,7 @@ class _ScanJob:
             positions = [model.position for model in record.null_models.values()]
             self._windows = Windows(positions, options.cis_window, plan.source.genome)
         if self._windows and options.cis_only:
-            self._cis = _CisVariants(plan.records(0, _CHUNK_VARIANTS), self._windows)
+            self._cis = _CisVariants(plan.catalogue.chunks(0, _CHUNK_VARIANTS), self._windows)
         indices = {model.trait: index for index, model in enumerate(study.models)}
         self._order, everyone = [indices[trait] for trait in record.null_models], range(len(indices))
         self._traits = [everyone[first : first + PASS_TRAITS] for first in everyone[::PASS_TRAITS]]
@@ -104,7 +102,7 @@ class _ScanJob:
 
     def chunks(self, number: int, done: int) -> Iterator[VariantChunk]:
         work, self._first_pass = (not number and self._first_pass) or self._pass(number), None
-        tables = self._plan.records(done, self.chunk_size)
+        tables = self._plan.catalogue.chunks(done, self.chunk_size)
         if not self.passes[number].size:
             tables = iter([pa.Table.from_batches([], VARIANT_SCHEMA)])
         elif cis := self._cis:
@@ -118,27 +116,15 @@ class _ScanPlan:
         self.request, self.source, self.options = request, source, request.options(ScanOptions)
         self.positions = read_positions(self.options.cis, source.genome) if self.options.cis else {}
         check_filters(request.quality, source)
-        selection, (number, total) = VariantSelection.read(request.variants), request.shard
-        regions = request.shard_regions(source)
-        if regions is None:
-            self.catalogue = Catalogue(source, selection)
-            self.first, self.end = (self.catalogue.count * part // total for part in (number - 1, number))
-            if not self.catalogue.count:
-                raise InputError(NOTHING_SELECTED)
-        else:
-            self.catalogue = Catalogue(source, selection.inside(regions))
-            self.first, self.end = 0, self.catalogue.count
+        self.catalogue = Catalogue(request, source)
         self.chromosomes = self.catalogue.chromosomes
-        self.kernel = choose_kernel(source, request.run.kernel, self.end - self.first)
+        self.kernel = choose_kernel(source, request.run.kernel, self.catalogue.count)
         self.conventions: dict[str, Any] = {"wald_reference": request.options(TestOptions).wald_reference}
         self.conventions |= self.options.given()
         if self.conventions.pop("cis", None):
             self.conventions["cis_window"] = self.options.cis_window
         self.windows: list[int | None] | None = None
-        self.notes = [f"Variants: {self.end - self.first:,}, on the {self.kernel.NAME} kernel"]
-
-    def records(self, done: int, size: int) -> Iterator[pa.Table]:
-        return self.catalogue.chunks(self.first + done, self.end, size)
+        self.notes = [f"Variants: {self.catalogue.count:,}, on the {self.kernel.NAME} kernel"]
 
     def job(self, study: Study) -> _ScanJob:
         return _ScanJob(self, study)

@@ -19,7 +19,7 @@ from gwas2stage.engine.job import Pass
 from gwas2stage.engine.request import Request
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
-from gwas2stage.genotypes.source import Source
+from gwas2stage.genotypes.source import Source, Stretch
 from gwas2stage.options.genotypes import Region
 from gwas2stage.options.run import Shard
 from gwas2stage.products import choose_kernel
@@ -91,6 +91,8 @@ class _SetPlan:
             cause = "; ".join(self.notes) if len(layout.sites.locators) else NOTHING_SELECTED
             raise InputError(f"{self.options.set_file or '--window'}: no set holds a variant: {cause}")
         self.first, self.end = _share(layout.sizes, request.shard) if regions is None else (0, len(layout))
+        if regions is None:
+            source.cover(Stretch("the sets", self.first, self.end, 0, len(layout)))
         self.notes.append(f"Sets: {self.end - self.first:,}")
         self.chromosomes = set(layout.sites.class_names)
         self.kernel = choose_kernel(source, request.run.kernel, int(layout.sizes.sum()))

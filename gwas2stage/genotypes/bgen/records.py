@@ -70,6 +70,8 @@ class BgenFile:
 
     def record(self, offset: int) -> Record:
         old = self._layout == 1
+        if not self.first <= offset < self.size:
+            raise self.damaged()
         self._stream.seek(offset + 4 * old)
         name, rsid, chromosome, position = self._text(2), self._text(2), self._text(2), self._number(4)
         alleles = [self._text(4) for _ in range(2 if old else self._number(2))]

@@ -1,7 +1,8 @@
 """BGEN files, and the SQLite index that bgenix writes."""
 
+import heapq
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -13,14 +14,14 @@ from gwas2stage.genotypes.bgen import decoding
 from gwas2stage.genotypes.bgen.records import BgenFile, fill_simple
 from gwas2stage.genotypes.coding import read_steps
 from gwas2stage.genotypes.sample_files import read_oxford_sample
-from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
+from gwas2stage.genotypes.sites import Contig, Site, SiteSource, Span, StaleIndexError
 from gwas2stage.genotypes.source import DosageBlock, gather_flags
 from gwas2stage.genotypes.workers import require
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, unsexed
 
 _CALLS_AT_ONCE = 160_000  # Their intermediates stay in the cache.
-_LANDMARKS = 1024  # On each chromosome.
+_LANDMARKS = 2048  # In a file.
 
 
 @contextmanager
@@ -32,18 +33,27 @@ def _database(index: Path) -> Iterator[sqlite3.Connection]:
         raise StaleIndexError from None
 
 
-def _contig(database: sqlite3.Connection, name: str) -> Contig:
-    """The index's key starts with chromosome and position, so these look-ups are quick."""
-    ends = "SELECT {}(position) FROM Variant WHERE chromosome = ?"
-    low, high = (database.execute(ends.format(end), [name]).fetchone()[0] for end in ("min", "max"))
-    query = (
-        "SELECT position, file_start_position FROM Variant WHERE chromosome = ? AND position >= ?"
-        " ORDER BY position LIMIT 1"
-    )
-    probes = np.unique(np.linspace(low, high, _LANDMARKS).astype(int)).tolist()
-    landmarks = sorted({database.execute(query, [name, position]).fetchone() for position in probes})
-    positions, offsets = np.array(landmarks, np.int64).T
-    return Contig(name, offsets, positions)
+def _names(database: sqlite3.Connection) -> Iterator[str]:
+    query = "SELECT min(chromosome) FROM Variant"
+    name = database.execute(query).fetchone()[0]
+    while name is not None:
+        yield name
+        name = database.execute(f"{query} WHERE chromosome > ?", [name]).fetchone()[0]
+
+
+def _contig(database: sqlite3.Connection, name: str, landmarks: int | None) -> Contig:
+    """Every record is a landmark unless their number is given. The index's key makes these look-ups quick."""
+    query = "SELECT position, file_start_position FROM Variant WHERE chromosome = ?"
+    if landmarks is None:
+        rows = set(database.execute(query, [name]))
+    else:
+        ends = "SELECT {}(position) FROM Variant WHERE chromosome = ?"
+        low, high = (database.execute(ends.format(end), [name]).fetchone()[0] for end in ("min", "max"))
+        query += " AND position >= ? ORDER BY position LIMIT 1"
+        probes = np.linspace(low, high, landmarks).astype(int).tolist()
+        rows = {database.execute(query, [name, position]).fetchone() for position in probes}
+    positions, offsets = np.array(sorted(rows), np.int64).T
+    return Contig(name, name, offsets, positions, positions)
 
 
 class BgenSource(SiteSource):
@@ -51,16 +61,17 @@ class BgenSource(SiteSource):
 
     has_dosages = True
     has_packed = False
+    _LANDMARKS_CHECKED = _LANDMARKS
 
     def __init__(self, path: Path, sample: Path | None, ref: str) -> None:
         require("bgen", "bgen", "deflate")
-        index = path.with_name(f"{path.name}.bgi")
-        super().__init__(path, index if index.is_file() else None)
+        super().__init__(path, path.with_name(f"{path.name}.bgi"))
         self.files += [sample] if sample else []
         self._name, self._reference_first = str(path.absolute()), ref == "first"
         with self._opened() as file:
             if not file.variants:
                 raise InputError(f"{path}: no variants")
+            self._first = file.first
             self.samples = self._reconcile(read_oxford_sample(sample) if sample else None, file)
         other = "last" if self._reference_first else "first"
         log.info(
@@ -93,42 +104,49 @@ class BgenSource(SiteSource):
         reference = alleles.pop(0 if self._reference_first else -1) if alleles else "."
         return Site(offset, end, chromosome or "0", position, name, reference, alleles or ["."])
 
-    def _all_sites(self) -> Iterator[Site]:
+    def _sites_from(self, offset: int) -> Iterator[Site]:
         with self._opened() as file:
-            offset = file.first
-            for _ in range(file.variants):
+            while offset < file.size:
                 yield (site := self._site(file, offset))
                 offset = site.end
-            if offset != file.size:
+
+    def _all_sites(self) -> Iterator[Site]:
+        count = 0
+        for count, site in enumerate(self._sites_from(self._first), 1):  # noqa: B007
+            yield site
+        with self._opened() as file:
+            if count != file.variants:
                 raise InputError(f"{file.damaged()}: its header lists {file.variants:,} variants")
+
+    def _offset_of_byte(self, address: Ints) -> Ints:
+        return address
 
     def _read_index(self, index: Path) -> tuple[list[Contig], int]:
         with _database(index) as database, self._opened() as file, self._path.open("rb") as stream:
             size, start = database.execute("SELECT file_size, first_1000_bytes FROM Metadata").fetchone()
-            if size != file.size or start != stream.read(len(start)):
+            (count,) = database.execute("SELECT count(*) FROM Variant").fetchone()
+            if (size, start, count) != (file.size, stream.read(len(start)), file.variants):
                 raise StaleIndexError
-            contigs, query = [], "SELECT min(chromosome) FROM Variant"
-            name = database.execute(query).fetchone()[0]
-            while name is not None:
-                contigs.append(_contig(database, name))
-                if not self._is_on(self._site(file, int(contigs[-1].offsets[0])), contigs[-1]):
-                    raise StaleIndexError  # An index may name what the file leaves blank.
-                name = database.execute(f"{query} WHERE chromosome > ?", [name]).fetchone()[0]
+            names = list(_names(database))
+            landmarks = None if count <= _LANDMARKS else _LANDMARKS // len(names) + 2
+            contigs = [_contig(database, name, landmarks) for name in names]
         return sorted(contigs, key=lambda contig: contig.offsets[0]), size
 
-    def _is_on(self, site: Site, contig: Contig) -> bool:
-        return self.genome.canonical(site.chromosome) == self.genome.canonical(contig.name)
-
-    def _sites_between(self, contig: Contig, start: int, end: int) -> Iterator[Site]:
+    def _sites_in(self, spans: Sequence[Span]) -> Iterator[Site]:
         assert self._index
-        query = "SELECT file_start_position FROM Variant WHERE chromosome = ? AND position BETWEEN ? AND ?"
+        query = (
+            "SELECT file_start_position, position, ? FROM Variant"
+            " WHERE chromosome = ? AND position BETWEEN ? AND ? ORDER BY file_start_position"
+        )
         with _database(self._index) as database, self._opened() as file:
-            for (offset,) in sorted(database.execute(query, [contig.name, start, end])):
-                if not (
-                    self._is_on(site := self._site(file, offset), contig) and start <= site.position <= end
-                ):
-                    raise InputError(f"{self._index} does not match {self._path.name}: make it again")
+            found = [database.execute(query, [contig.name, contig.key, *ends]) for contig, *ends in spans]
+            last = -1
+            for offset, position, name in heapq.merge(*found):  # Chromosomes may be interleaved.
+                site = self._site(file, offset)
+                if offset <= last or (site.chromosome, site.position) != (name, position):
+                    raise StaleIndexError
                 yield site
+                last = offset
 
     def _ploidies(self, offsets: Ints) -> Ints:
         with self._worker() as worker:

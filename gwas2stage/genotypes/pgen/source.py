@@ -61,51 +61,47 @@ class PgenSource(Source):
         self._width = -(-len(self.samples) // 4)
         self.has_dosages = bool((self._header.types & pgen_header.DOSAGE_BITS).any())
         self.has_packed = not self.has_dosages
-        self._alleles: Bytes | None = None  # At each site. Known after one listing.
-        self._lock, self._idle_readers = threading.Lock(), list[Any]()
+        self.record_count = len(self._header.types)
+        self._alleles = np.full(self.record_count, 2, np.uint8)  # At each site that has been listed.
+        self._lock, self._idle_readers = threading.Lock(), list[Any]()  # The readers know those counts.
 
     def close(self) -> None:
-        while self._idle_readers:
-            self._idle_readers.pop().close()
+        self._idle_readers = []  # A reader closes when it is dropped.
 
     def _unreadable(self, sites: Ints, alleles: Ints) -> Bools:
         """pgenlib has no dosages for each allele of a multiallelic site."""
         return (alleles > 2) & (self._header.types[sites] & pgen_header.DOSAGE_BITS != 0)
 
+    def _miscounted(self, listed: int) -> InputError:
+        return InputError(
+            f"{self._pvar} lists {listed:,} variants, but {self._pgen} has {self.record_count:,}"
+        )
+
     def variants(self, regions: Sequence[Region] | None = None) -> Iterator[pa.Table]:
-        types, seen = self._header.types, 0
-        alleles = np.empty(len(types), np.uint8)
-        for chromosomes, positions, ids, alternatives, references in read_variants(self._pvar):
-            first, seen = seen, seen + len(ids)
-            if seen > len(types):
-                continue
-            lists = pc.split_pattern(alternatives, ",")
+        return self.numbered(None)
+
+    def numbered(self, numbers: Ints | None) -> Iterator[pa.Table]:
+        for columns, sites in read_variants(self._pvar, len(self._alleles), self._miscounted, numbers):
+            lists = pc.split_pattern(columns[3], ",")
             starts = to_numpy(lists.offsets)
             counts = np.diff(starts)
-            pooled = (counts == 1) & (types[first:seen] & pgen_header.MULTIALLELIC_BIT != 0)
+            pooled = (counts == 1) & (self._header.types[sites] & pgen_header.MULTIALLELIC_BIT != 0)
             if (wrong := np.flatnonzero(pooled | (counts + 1 >= 2**_ALLELE_BITS))).size:
-                name = ids[wrong[0]].as_py()
+                name = columns[2][wrong[0]].as_py()
                 raise InputError(f"{self._pvar}: the ALT alleles of {name!r} do not match {self._pgen.name}")
-            alleles[first:seen], rows = counts + 1, np.repeat(np.arange(len(ids)), counts)
-            if len(rows) > len(ids):
-                chromosomes, positions, ids, references = (
-                    column.take(to_arrow(rows)) for column in (chromosomes, positions, ids, references)
-                )
-            locators = (first + rows << _ALLELE_BITS) + 1 + np.arange(len(rows)) - starts[rows]
-            unreadable = self._unreadable(first + rows, counts[rows] + 1)
-            columns = [chromosomes, positions, ids, lists.values, references]
-            yield variant_table(columns, locators, unreadable)
-        if seen != len(types):
-            raise InputError(f"{self._pvar} lists {seen:,} variants, but {self._pgen} has {len(types):,}")
-        self._alleles = alleles
+            rows = np.repeat(np.arange(len(sites)), counts)
+            if len(rows) > len(sites):
+                columns = [column.take(to_arrow(rows)) for column in columns]
+                self._learn_alleles(sites, counts + 1)
+            locators = (sites[rows] << _ALLELE_BITS) + 1 + np.arange(len(rows)) - starts[rows]
+            columns[3] = lists.values
+            yield variant_table(columns, locators, self._unreadable(sites[rows], counts[rows] + 1))
 
-    def _allele_counts(self) -> Bytes:
+    def _learn_alleles(self, sites: Ints, alleles: Ints) -> None:
         with self._lock:
-            if self._alleles is None:
-                for _ in self.variants():
-                    pass
-        assert self._alleles is not None
-        return self._alleles
+            if (self._alleles[sites] != alleles).any():
+                self._alleles[sites] = alleles
+                self.close()
 
     def _damaged(self) -> InputError:
         return InputError(f"{self._pgen} is truncated or corrupt")
@@ -114,7 +110,7 @@ class PgenSource(Source):
         from pgenlib import PgenReader
 
         # Without these offsets, pgenlib pools a site's ALT alleles.
-        alleles, offsets = self._allele_counts(), None
+        alleles, offsets = self._alleles.copy(), None
         if alleles.max() > 2:
             offsets = np.zeros(len(alleles) + 1, np.uintp)
             np.cumsum(alleles, dtype=np.uintp, out=offsets[1:])
@@ -123,15 +119,17 @@ class PgenSource(Source):
 
     @contextmanager
     def _reader(self) -> Iterator[Any]:
+        with self._lock:
+            idle = self._idle_readers
         try:
             try:
-                reader = self._idle_readers.pop()
+                reader = idle.pop()
             except IndexError:
                 reader = self._open_reader()
             yield reader
         except RuntimeError:
             raise self._damaged() from None
-        self._idle_readers.append(reader)
+        idle.append(reader)
 
     def read(self, locators: Ints) -> Block:
         sites, alleles = (locators >> _ALLELE_BITS).astype(np.uint32), locators & 2**_ALLELE_BITS - 1
@@ -140,7 +138,7 @@ class PgenSource(Source):
 
     def _dosages(self, reader: Any, sites: Ints, alleles: Ints) -> DosageBlock:
         values = np.empty((len(sites), len(self.samples)))
-        alleles = np.where(self._unreadable(sites, self._allele_counts()[sites]), 0, alleles)
+        alleles = np.where(self._unreadable(sites, self._alleles[sites]), 0, alleles)
         step = max(1, _CACHED_BYTES // values.strides[0]) if len(sites) else 1
         for run in _runs((np.diff(alleles, prepend=-1) != 0) | (np.arange(len(sites)) % step == 0)):
             rows, allele = values[run], alleles[run.start]

@@ -147,8 +147,13 @@ class Cursor:
         return False
 
     def tell(self) -> int:
-        self.at_end()
-        return self._address * _MEMBER_BYTES + self._place
+        return (
+            self._file.size * _MEMBER_BYTES if self.at_end() else self._address * _MEMBER_BYTES + self._place
+        )
+
+    def skip(self, these: bytes) -> None:
+        while not self.at_end() and self._contents[self._place] in these:
+            self._place += 1
 
     def _piece(self, stop: int) -> memoryview:
         piece = memoryview(self._contents)[self._place : stop]
@@ -178,16 +183,17 @@ def _numbers(stream: BytesIO, layout: str) -> tuple[int, ...]:
     return struct.unpack(layout, stream.read(struct.calcsize(layout)))
 
 
-def _chunks(stream: BytesIO, is_tbi: bool, shift: int, depth: int) -> list[tuple[int, int, int]]:
-    """One chromosome's runs of records, as their two offsets and the last position of their bin."""
-    found = []
+def _chunks(stream: BytesIO, is_tbi: bool, shift: int, depth: int) -> list[tuple[int, ...]]:
+    """One chromosome's runs of records, as their two offsets and the two ends of their bin."""
+    found: list[tuple[int, ...]] = []
     for _ in range(*_numbers(stream, "<I")):
         number, count = _numbers(stream, "<II" if is_tbi else "<I8xI")
         runs = struct.iter_unpack("<qq", stream.read(16 * count))
         level = ((7 * number + 1).bit_length() - 1) // 3
         if level <= depth:  # A bin past the last level holds statistics.
-            bound = (number - (8**level - 1) // 7 + 1) << shift + 3 * (depth - level)
-            found += [(start, end, bound) for start, end in runs]
+            width = 1 << shift + 3 * (depth - level)
+            least = (number - (8**level - 1) // 7) * width
+            found += [(start, end, least, least + width) for start, end in runs]
     if is_tbi:
         stream.read(8 * _numbers(stream, "<I")[0])
     return sorted(found)
@@ -204,14 +210,18 @@ def _parse_index(stream: BytesIO, names: Mapping[int, str]) -> tuple[list[Contig
     else:
         raise StaleIndexError
     names = dict(enumerate(listed.decode().split("\0"))) if listed else names
-    contigs, end = [], 0
+    contigs, runs = [], []
     for number in range(count):
         if chunks := _chunks(stream, is_tbi, shift, depth):
-            starts, ends, bounds = np.array(chunks, np.int64).T
+            starts, _, least, bounds = np.array(chunks, np.int64).T
             # The records are sorted, so a later bound holds for an earlier record too.
-            contigs.append(Contig(names[number], starts, np.minimum.accumulate(bounds[::-1])[::-1]))
-            end = max(end, int(ends.max()))
-    return sorted(contigs, key=lambda contig: contig.offsets[0]), end
+            bounds = np.minimum.accumulate(bounds[::-1])[::-1]
+            contigs.append(Contig(names[number], names[number], starts, least, bounds))
+            runs += chunks
+    starts, ends, *_ = np.array(sorted(runs), np.int64).T
+    if (starts[1:] > np.maximum.accumulate(ends)[:-1]).any():  # Some records are in no bin.
+        raise StaleIndexError
+    return sorted(contigs, key=lambda contig: contig.offsets[0]), int(ends.max())
 
 
 def read_index(path: Path, names: Mapping[int, str]) -> tuple[list[Contig], int]:

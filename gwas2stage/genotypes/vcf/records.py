@@ -85,6 +85,7 @@ class TextRecords(Records):
 
     def next(self, cursor: Cursor) -> bytes:
         line = cursor.line(_MOST_RECORD_BYTES)
+        cursor.skip(b"\r\n")  # So that one record ends where the next starts.
         if line.isspace():
             return b""
         if not line.endswith(b"\n"):

@@ -4,9 +4,9 @@ cyvcf2 cannot seek to a record, so the wanted ones are copied to a worker's file
 htslib ever opens: it would take a path such as s3://... for a URL.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
 from gwas2stage.genome import Genome
 from gwas2stage.genotypes.coding import bed_rows, read_steps
-from gwas2stage.genotypes.sites import Contig, Site, SiteSource, StaleIndexError
+from gwas2stage.genotypes.sites import Contig, Site, SiteSource, Span, StaleIndexError
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, gather_flags
 from gwas2stage.genotypes.vcf import decoding as vcf_decoding
 from gwas2stage.genotypes.vcf.bgzf import BgzfFile, Cursor, read_index
@@ -23,6 +23,7 @@ from gwas2stage.genotypes.vcf.biallelic import fill_simple
 from gwas2stage.genotypes.vcf.decoding import STEPS, Batch, Wanted
 from gwas2stage.genotypes.vcf.records import TextRecords, open_records
 from gwas2stage.genotypes.workers import Worker, require, warm_up
+from gwas2stage.options.genotypes import MAX_POSITION
 from gwas2stage.samples.ids import FEMALE, MALE, unsexed
 
 _BATCH_BYTES = 2**24
@@ -39,6 +40,8 @@ def _wanted(site: Site, genome: Genome) -> Wanted:
 class VcfSource(SiteSource):
     """A VCF or BCF file is read as dosages if it declares any, and otherwise as hard calls."""
 
+    _LANDMARKS_CHECKED = 64  # Each costs a whole record.
+
     def __init__(self, path: Path, threads: int) -> None:
         require("vcf", "cyvcf2", "deflate")
         indexes = (path.with_name(path.name + suffix) for suffix in (".csi", ".tbi"))
@@ -49,7 +52,8 @@ class VcfSource(SiteSource):
             self._records = open_records(self._file)
             if not isinstance(self._records, TextRecords):
                 warm_up(min(threads, 1 + self._file.size // _FILE_BYTES_FOR_WORKER))
-            if Cursor(self._file, self._records.first).at_end():
+            self._first = self._records.first
+            if Cursor(self._file, self._first).at_end():
                 raise InputError(f"{path}: no variants")
             names = self._records.samples
             self.has_dosages, self.has_packed = self._records.has_dosages, not self._records.has_dosages
@@ -64,7 +68,7 @@ class VcfSource(SiteSource):
     def _locators(self, offsets: Ints) -> Ints:
         return self._file.ranks(offsets)
 
-    def _sites_from(self, offset: int, threads: int) -> Iterator[Site]:
+    def _sites_from(self, offset: int, threads: int = 1) -> Iterator[Site]:
         with ThreadPoolExecutor(threads) as pool:
             cursor = Cursor(self._file, offset, pool if threads > 1 and self._file.is_bgzf else None, threads)
             while not cursor.at_end():
@@ -73,32 +77,42 @@ class VcfSource(SiteSource):
                     yield self._records.site(offset, cursor.tell(), record)
 
     def _all_sites(self) -> Iterator[Site]:
-        return self._sites_from(self._records.first, self._threads)
+        return self._sites_from(self._first, self._threads)
 
-    def _sites_between(self, contig: Contig, start: int, end: int) -> Iterator[Site]:
-        landmark = max(int(np.searchsorted(contig.bounds, start)) - 1, 0)
-        last = min(int(np.searchsorted(contig.bounds, end)), len(contig.offsets) - 1)
-        # Reading ahead is wasted on a short region.
-        threads = self._threads if last - landmark > 16 else 1
-        for site in self._sites_from(int(contig.offsets[landmark]), threads):
-            if site.chromosome != contig.name or site.position > end:
-                return
-            if site.position >= start:
-                yield site
+    def _offset_of_byte(self, address: Ints) -> Ints:
+        return address << 16
+
+    def _sites_in(self, spans: Sequence[Span]) -> Iterator[Site]:
+        for contig, start, end in spans:
+            landmark = max(int(np.searchsorted(contig.bounds, start)) - 1, 0)
+            last = min(int(np.searchsorted(contig.bounds, end)), len(contig.offsets) - 1)
+            threads = (
+                self._threads if last - landmark > 16 else 1
+            )  # Reading ahead is wasted on a short region.
+            before = -MAX_POSITION
+            for site in self._sites_from(int(contig.offsets[landmark]), threads):
+                if site.chromosome != contig.name and site.offset > contig.offsets[-1]:
+                    break
+                if site.chromosome != contig.name or site.position < before:
+                    raise StaleIndexError
+                if (before := site.position) > end:
+                    break
+                if site.position >= start:
+                    yield site
 
     def _read_index(self, index: Path) -> tuple[list[Contig], int]:
         contigs, end = read_index(index, self._records.contigs)
         # An index records nothing about its file, so look where it says that the records start and end.
-        with suppress(InputError, OSError):
-            if contigs and self._file.ends_at(end):
-                first = next(self._sites_from(int(contigs[0].offsets[0]), 1), None)
-                if first and (first.offset, first.chromosome) == (self._records.first, contigs[0].name):
-                    return contigs, end
-        raise StaleIndexError
+        if (
+            not self._file.ends_at(end)
+            or Cursor(self._file, int(contigs[0].offsets[0])).tell() != self._first
+        ):
+            raise StaleIndexError
+        return contigs, Cursor(self._file, end).tell()
 
     def _batches(self, worker: Worker, offsets: Ints, places: Ints) -> Iterator[tuple[slice, Batch]]:
         """Copy the variants' records to the worker's file, some at a time."""
-        cursor, copy, done = Cursor(self._file, self._records.first), worker.scratch, 0
+        cursor, copy, done = Cursor(self._file, self._first), worker.scratch, 0
         most_rows, sex = max(1, _BATCH_BYTES // (4 * len(self.samples))), self.samples.sex
         while done < len(offsets):
             copy.seek(0)
@@ -128,7 +142,7 @@ class VcfSource(SiteSource):
         """Fill the rows that need no htslib, and list the others."""
         if not isinstance(self._records, TextRecords):
             return np.arange(len(offsets))
-        cursor = Cursor(self._file, self._records.first)
+        cursor = Cursor(self._file, self._first)
         others = []
         counts = np.zeros((1, 4 * out.shape[1]), np.int8)
         for index, offset in enumerate(offsets.tolist()):
