@@ -54,6 +54,15 @@ def variant_records(rng):
     }
 
 
+def polygenic_trait(genotypes, mean):
+    """Sixty common variants explain 60% of its variance."""
+    rng = np.random.default_rng(SEED + 1)
+    causal = rng.choice(np.flatnonzero(genotypes.mean(axis=0) > 0.2), 60, replace=False)
+    genetic = genotypes[:, causal] @ rng.normal(size=len(causal))
+    genetic = (genetic - genetic.mean()) / genetic.std()
+    return (3.5 + mean + 0.7 * genetic + rng.normal(0, 0.57, SAMPLES)).round(2)
+
+
 def main(directory):
     rng = np.random.default_rng(SEED)
     ancestry = rng.dirichlet([0.6, 0.6, 0.6], SAMPLES)
@@ -74,6 +83,7 @@ def main(directory):
     }
     for values in traits.values():
         values[rng.random(SAMPLES) < 0.02] = np.nan
+    traits["ldl"] = polygenic_trait(genotypes, 0.01 * (age - 55) + 0.1 * pc2)
     genotypes[rng.random(genotypes.shape) < 0.002] = np.nan
 
     ids = [f"P{index:04}" for index in range(1, SAMPLES + 1)]

@@ -150,6 +150,9 @@ def test_a_small_study_gets_the_mixed_model_of_the_other_chromosomes(tmp_path):
     succeed("grm", "--bfile", study.prefix, "--not-chr", 2, "--out", tmp_path / "k")
     expected = study.scan("--grm", tmp_path / "k.grm.bin", "--chr", 2, "--pheno-name", "y")
     assert_same_results(read_results(tmp_path / "loco").query("chromosome == '2'"), expected, 1e-4)
+    plain, loco = rows(study.scan(out="plain")), rows(read_results(tmp_path / "loco"))
+    gain = read_record(tmp_path / "loco")["null_models"]["y"]["polygenic"]["gain"]
+    assert gain == pytest.approx((loco.standard_error**-2).sum() / (plain.standard_error**-2).sum(), rel=0.04)
 
 
 def test_regenie_s_predictions_are_an_offset_for_their_own_chromosome(fitted, tmp_path):

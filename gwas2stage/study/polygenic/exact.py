@@ -13,7 +13,6 @@ from gwas2stage.models.null import NullModel, fit_null_models
 from gwas2stage.models.polygenic.shifts import weighted_rows
 from gwas2stage.models.polygenic.variants import unpacked
 from gwas2stage.options.run import CommonOptions
-from gwas2stage.products.packed.residuals import BLOCK_VARIANTS
 from gwas2stage.progress import Progress
 from gwas2stage.record import PolygenicRecord
 from gwas2stage.resources import allowed_memory, format_bytes
@@ -24,6 +23,7 @@ from gwas2stage.study.polygenic.scores import Genotyped
 
 _TERM = "polygenic"
 _BYTES_PER_PAIR = 24  # What a chromosome's model keeps: its matrix, and that matrix's decomposition.
+_PROBES = 16  # Variants of each chromosome, at which the gain is measured.
 _SURE_ERRORS = 1.28  # A genetic variance within so many standard errors of zero gains nothing.
 
 
@@ -46,20 +46,28 @@ def _sums(genotyped: Genotyped, people: int, chromosome: int | None) -> Floats:
     return sums
 
 
-def _describe(plain: NullModel, mixed: NullModel, probes: Floats, variants: int) -> PolygenicRecord:
-    """The gain is the ratio of the squared standard errors, at some variants."""
-    name = RECOMMENDED if RECOMMENDED in mixed.fits else next(iter(mixed.fits))
-    components = mixed.record.approaches[name].variance_components or []
+def _judged(model: NullModel) -> str:
+    return RECOMMENDED if RECOMMENDED in model.fits else next(iter(model.fits))
+
+
+def _describe(mixed: NullModel, variants: int) -> PolygenicRecord:
+    components = mixed.record.approaches[_judged(mixed)].variance_components or []
     genetic = next(item for item in components if item.term == _TERM)
     residual = [item.estimate for item in components if item.term.startswith("residual")]
     total = sum(item.estimate for item in components) - sum(residual) + float(np.mean(residual))
-    rows, basis = probes[:, plain.design.rows].astype(float), plain.design.basis()
-    rows -= rows.mean(axis=1, keepdims=True) + rows @ basis @ basis.T
-    fits = mixed.fits[name], plain.fits[name]
-    precisions = [np.vdot(rows, weighted_rows(fit, rows)) / fit.dispersion for fit in fits]
     used = genetic.estimate > _SURE_ERRORS * (genetic.standard_error or 0)
-    gain = float(precisions[0] / precisions[1]) if used else 1.0
-    return PolygenicRecord("exact mixed model", variants, genetic.estimate / total, gain, used)
+    return PolygenicRecord("exact mixed model", variants, genetic.estimate / total, 1.0, used)
+
+
+def _precision(model: NullModel, probes: Floats) -> float:
+    """The sum of 1 / se^2 over some (variants, people) `probes`."""
+    rows, basis, fit = (
+        probes[:, model.design.rows].astype(float),
+        model.design.basis(),
+        model.fits[_judged(model)],
+    )
+    rows -= rows.mean(axis=1, keepdims=True) + rows @ basis @ basis.T
+    return float(np.vdot(rows, weighted_rows(fit, rows)) / fit.dispersion)
 
 
 def exact_study(
@@ -92,20 +100,25 @@ def exact_study(
 
     with threadpool_limits(genotyped.calls.threads), Progress(count, "chromosomes", common.quiet) as progress:
         whole = related_by(everything := _sums(genotyped, people, None), len(chromosomes))
-        probes = _standardised(genotyped, evenly_spaced(len(chromosomes), BLOCK_VARIANTS), people)
-        models, with_all = [], refit(whole, list(autosomal.models))
-        for plain in autosomal.models:
-            record = _describe(plain, mixed := with_all[plain.trait], probes, len(chromosomes))
-            models.append(mixed if record.used else plain)
-            models[-1].record.polygenic = record
-        by_number = []
+        with_all = refit(whole, list(autosomal.models))
+        records = {trait: _describe(mixed, len(chromosomes)) for trait, mixed in with_all.items()}
+        gaining = [plain for plain in autosomal.models if records[plain.trait].used]
+        by_number, gains = [], np.empty((count, len(gaining)))
         for number in range(count):
-            others = related_by(
-                everything - _sums(genotyped, people, number), int((chromosomes != number).sum())
-            )
-            own = refit(others, [model for model in models if model not in autosomal.models])
-            by_number.append(tuple(own.get(model.trait, model) for model in models))
+            variants = np.flatnonzero(chromosomes == number)
+            others = everything - _sums(genotyped, people, number)
+            own = refit(related_by(others, len(chromosomes) - len(variants)), gaining)
+            by_number.append(tuple(own.get(plain.trait, plain) for plain in autosomal.models))
+            probes = _standardised(genotyped, variants[evenly_spaced(len(variants), _PROBES)], people)
+            gains[number] = [
+                _precision(own[plain.trait], probes) / _precision(plain, probes) for plain in gaining
+            ]
             progress.advance(1)
+    for plain, gain in zip(gaining, gains.mean(axis=0), strict=True):
+        records[plain.trait] = replace(records[plain.trait], gain=float(gain))
+    models = [with_all[plain.trait] if plain in gaining else plain for plain in autosomal.models]
+    for model in models:
+        model.record.polygenic = records[model.trait]
     study = complete(replace(autosomal, cohort=whole, models=tuple(models)))
     by_name = {name: by_number[number] for name, number in genotyped.numbers.items()}
     return replace(study, own_models={**study.own_models, **by_name})
