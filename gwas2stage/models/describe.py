@@ -1,7 +1,9 @@
 """What run.json records of a null model. All of it is summed or binned over people."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -9,7 +11,8 @@ from scipy.special import ndtri
 from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.models.design import Design
-from gwas2stage.models.regression import Fit, LeastSquares
+from gwas2stage.models.ranks import standard_deviation
+from gwas2stage.models.regression import Fit
 from gwas2stage.models.stages import TwoStages
 from gwas2stage.record import Descriptives, Distribution, Estimate, FitRecord, Residuals
 
@@ -29,20 +32,22 @@ _FINDINGS = (
 
 
 def _distribution(values: Floats) -> Distribution:
-    sd = values.std(ddof=1)
-    standard = (values - values.mean()) / (sd or 1)
+    count = len(values)
+    standard = values - values.sum() / count
+    sd = math.sqrt(standard @ standard / (count - 1))
+    standard *= 1 / (sd or 1)
     squares = standard * standard
-    bins = np.clip((standard + _BIN_LIMIT) * (_BINS / 2 / _BIN_LIMIT), 0, _BINS - 1).astype(np.intp)
-    skewness, kurtosis = squares @ standard / len(values), squares @ squares / len(values) - 3
-    return Distribution(float(sd), float(skewness), float(kurtosis), np.bincount(bins, None, _BINS).tolist())
+    skewness, kurtosis = squares @ standard / count, squares @ squares / count - 3
+    places = (standard * (_BINS / 2 / _BIN_LIMIT) + _BINS / 2).clip(0, _BINS - 1).astype(np.intp)
+    return Distribution(sd, float(skewness), float(kurtosis), np.bincount(places, None, _BINS).tolist())
 
 
 def describe_trait(stages: TwoStages) -> Descriptives:
     """Each quartile is the mean of five people's values, so that it is nobody's own."""
-    ascending = stages.trait[stages.alignment.order]
+    ascending = stages.trait.take(stages.alignment.order)
     starts = [max(len(ascending) * quarter // 4 - 2, 0) for quarter in (1, 2, 3)]
-    quartiles = [float(ascending[start : start + 5].mean()) for start in starts]
-    return Descriptives(float(ascending.mean()), float(ascending.std(ddof=1)), quartiles)
+    quartiles = [sum(five) / len(five) for five in (ascending[at : at + 5].tolist() for at in starts)]
+    return Descriptives(float(ascending.sum()) / len(ascending), standard_deviation(ascending), quartiles)
 
 
 def describe_residuals(stages: TwoStages) -> Residuals:
@@ -59,10 +64,7 @@ def _fixed_effects(design: Design, fit: Fit) -> list[Estimate]:
         to_covariates[0, 1:] = -design.means @ design.transform
     estimates = to_covariates @ fit.coefficients
     errors = np.sqrt(((to_covariates @ fit.coefficient_covariance) * to_covariates).sum(axis=1))
-    return [
-        Estimate(term, float(estimate), float(error))
-        for term, estimate, error in zip(["intercept", *design.names], estimates, errors, strict=False)
-    ]
+    return list(map(Estimate, ["intercept", *design.names], estimates.tolist(), errors.tolist()))
 
 
 def _beta_unit(approach: str, stages: TwoStages) -> str:
@@ -75,22 +77,29 @@ def _beta_unit(approach: str, stages: TwoStages) -> str:
 
 def describe_fit(design: Design, stages: TwoStages, fit: Fit, approach: str | None = None) -> FitRecord:
     """The record of an approach's stage 2, or else of stage 1."""
-    record = fit.mixed.record if fit.mixed else FitRecord(residual_variance=fit.dispersion)
-    if not stages.fits_someone_exactly:
-        record = replace(record, fixed_effects=_fixed_effects(design, fit))
+    found: dict[str, Any] = {"beta_unit": approach and _beta_unit(approach, stages)}
+    if not stages.least_squares.fits_someone_exactly:
+        found["fixed_effects"] = _fixed_effects(design, fit)
     if approach and APPROACHES[approach].outcome == "aligned rank":
         units = stages.alignment.trait_units and stages.alignment.trait_units / stages.aligned_sd
-        record = replace(record, ranked_first=stages.alignment.ranked_first, trait_units_per_beta=units)
-    return replace(record, beta_unit=approach and _beta_unit(approach, stages))
+        found |= {"ranked_first": stages.alignment.ranked_first, "trait_units_per_beta": units}
+    return (
+        replace(fit.mixed.record, **found)
+        if fit.mixed
+        else FitRecord(residual_variance=fit.dispersion, **found)
+    )
 
 
 def doubt(stages: TwoStages, names: Sequence[str], variance_groups: Ints | None) -> str:
     """Why RN-Resid-Adj may be inflated, as a clause, or nothing. `names` are those of the covariates."""
     alignment = stages.alignment
-    scores = LeastSquares(stages.regression.basis).fit(stages.outcome("ranked residual"), True).projected
-    groups = np.zeros(len(scores), np.intp) if variance_groups is None else variance_groups
-    scores = scores / np.sqrt(np.bincount(groups, scores * scores) / np.bincount(groups) + 1e-300)[groups]
-    z = np.abs(alignment.directions.z(scores[alignment.order]))
+    scores = stages.least_squares.fit(stages.outcome("ranked residual"), adjusted=True).projected
+    if variance_groups is None:
+        scores /= math.sqrt(scores @ scores / len(scores) + 1e-300)
+    else:
+        variances = np.bincount(variance_groups, scores * scores) / np.bincount(variance_groups)
+        scores /= np.sqrt(variances + 1e-300)[variance_groups]
+    z = np.abs(alignment.directions.z(scores.take(alignment.order)))
     z[1:][z[1:] < _HARMLESS_CORRELATION * np.sqrt(len(scores))] = 0
     moment, direction = np.unravel_index(z.argmax(), z.shape)
     share = alignment.ties.largest_share

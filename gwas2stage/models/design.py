@@ -14,6 +14,7 @@ COLLINEAR_LENGTH = 1e-7
 _CONSTANT_LENGTH = 1e-13
 # Below this share of a column's length, a Gram matrix has too few digits left to judge it by.
 _GRAM_LENGTH = 1e-3
+_LARGE_MEAN = 30  # In SDs.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,25 +44,21 @@ class Design:
 
     def basis(self) -> Floats:
         """(rows, columns): orthonormal, and orthogonal to the intercept."""
-        return (_submatrix(self.covariates, self.rows, self.columns) - self.means) @ self.transform
+        return (self.covariates.on(self.rows).take(list(self.columns), axis=1) - self.means) @ self.transform
 
 
-def _submatrix(covariates: Covariates, rows: Ints, columns: Sequence[int]) -> Floats:
-    matrix = (
-        covariates.matrix if len(rows) == len(covariates.matrix) else covariates.matrix.take(rows, axis=0)
-    )
-    return matrix if len(columns) == matrix.shape[1] else matrix.take(list(columns), axis=1)
+def _independent_triangle(centred: Floats, gram: Floats, lengths: Floats) -> tuple[list[int], Floats]:
+    """The columns that the earlier ones do not explain, and the R of their QR factorisation at unit length.
 
-
-def _independent_triangle(centred: Floats) -> tuple[list[int], Floats]:
-    """The unit columns that the earlier ones do not explain, and the R of their QR factorisation."""
+    `centred` is (columns, samples), and `gram` is its product with its transpose.
+    """
     try:
-        triangle = np.linalg.cholesky(centred.T @ centred).T
+        triangle = np.linalg.cholesky(gram / lengths / lengths[:, None]).T
         if (triangle.diagonal() > _GRAM_LENGTH).all():
             return list(range(len(triangle))), triangle
     except np.linalg.LinAlgError:
         pass
-    triangle = np.asarray(np.linalg.qr(centred, mode="r"))
+    triangle = np.asarray(np.linalg.qr(centred.T / lengths, mode="r"))
     kept: list[int] = []
     directions = np.empty((len(triangle), 0))
     for column, rest in enumerate(triangle.T):
@@ -73,25 +70,36 @@ def _independent_triangle(centred: Floats) -> tuple[list[int], Floats]:
     return kept, directions.T @ triangle[:, kept]
 
 
+def design_and_basis(
+    covariates: Covariates, rows: Ints, candidates: Sequence[int], matrix: Floats
+) -> tuple[Design, Floats]:
+    """As `build_design`, with the basis too. `matrix` is that of the covariates on those `rows`."""
+    # With the samples along each row, NumPy's loops are long. A product is the quickest way to turn them.
+    centred = np.eye(matrix.shape[1])[list(candidates)] @ matrix.T
+    weights, means = np.full(len(rows), 1 / len(rows)), np.zeros(len(centred))
+    for _ in range(2):  # A second pass removes the rounding of a mean that dwarfs its column's spread.
+        shift = centred @ weights
+        centred -= shift[:, None]
+        means, gram = means + shift, centred @ centred.T
+        if (len(rows) * means**2 <= _LARGE_MEAN**2 * gram.diagonal()).all():
+            break
+    lengths = np.sqrt(gram.diagonal())
+    chosen = np.flatnonzero(lengths > _CONSTANT_LENGTH * np.abs(means) * np.sqrt(len(rows)))
+    if len(chosen) < len(centred):
+        centred, gram = centred[chosen], gram[np.ix_(chosen, chosen)]
+    kept, triangle = _independent_triangle(centred, gram, lengths[chosen])
+    if len(kept) < len(chosen):
+        centred, chosen = centred[kept], chosen[kept]
+    inverse = np.linalg.inv(triangle)
+    transform = inverse / lengths[chosen, None]
+    basis = transform.T @ centred
+    if np.abs(inverse).max(initial=0) > 10:  # Correlated columns: orthonormalise once more.
+        again = np.linalg.inv(np.linalg.cholesky(basis @ basis.T))
+        transform, basis = transform @ again.T, again @ basis
+    columns = tuple(candidates[index] for index in chosen.tolist())
+    return Design(covariates, rows, columns, means[chosen], transform), basis.T
+
+
 def build_design(covariates: Covariates, rows: Ints, candidates: Sequence[int]) -> Design:
     """The design of those `candidates` that are neither constant nor collinear on the ascending `rows`."""
-    matrix = _submatrix(covariates, rows, candidates)
-    ones = np.ones(len(rows))
-    means = ones @ matrix / len(rows)
-    centred = matrix - means
-    drift = ones @ centred / len(rows)
-    means += drift
-    centred -= drift
-    lengths = np.sqrt(np.einsum("ij,ij->j", centred, centred))
-    varying = np.flatnonzero(lengths > _CONSTANT_LENGTH * np.abs(means) * np.sqrt(len(rows)))
-    if len(varying) < len(candidates):
-        centred = centred[:, varying]
-    centred /= lengths[varying]
-    kept, triangle = _independent_triangle(centred)
-    transform = np.linalg.inv(triangle)
-    if len(kept) and np.abs(transform).max() > 10:  # Correlated columns: orthonormalise once more.
-        nearly = centred[:, kept] @ transform
-        transform = transform @ np.linalg.inv(np.linalg.cholesky(nearly.T @ nearly).T)
-    chosen = varying[kept]
-    columns = tuple(candidates[index] for index in chosen)
-    return Design(covariates, rows, columns, means[chosen], transform / lengths[chosen, None])
+    return design_and_basis(covariates, rows, candidates, covariates.on(rows))[0]

@@ -1,5 +1,6 @@
 """Rank-normalisation."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -8,9 +9,15 @@ from scipy.special import ndtri
 from gwas2stage.arrays import Floats, Ints
 
 
+def standard_deviation(values: Floats) -> float:
+    """With n - 1 in the denominator. It is several times quicker than NumPy's, which counts for a panel."""
+    centred = values - values.sum() / len(values)
+    return math.sqrt(centred @ centred / (len(values) - 1))
+
+
 def tie_tolerance(trait: Floats) -> float:
     """How far apart rounding can leave residuals of `trait` that are equal in exact arithmetic."""
-    return float(1e-12 * trait.std() + 4 * np.finfo(float).eps * np.abs(trait).max())
+    return float(1e-12 * standard_deviation(trait) + 4 * np.finfo(float).eps * np.abs(trait).max())
 
 
 def _scores_of(ranks: Floats, count: int, offset: float) -> Floats:
@@ -35,7 +42,8 @@ def rank_normalise(
             scores[members] = rank_normalise(values[members], offset, tolerance)
         return scores
     order = np.argsort(values)
-    apart = np.diff(values[order]) > tolerance
+    ascending = values.take(order)
+    apart = ascending[1:] - ascending[:-1] > tolerance
     if apart.all():
         scores[order] = ascending_scores(len(values), offset)
     else:

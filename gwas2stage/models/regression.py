@@ -1,12 +1,15 @@
 """What a stage fits: an outcome on the design, or on the intercept alone."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from gwas2stage.arrays import Floats
 from gwas2stage.record import FitRecord
+
+_MOST_EXPLAINED = 1000  # Times the residual sum of squares, for one pass of least squares to be exact.
 
 
 class Precision(Protocol):
@@ -75,15 +78,24 @@ class LeastSquares:
 
     basis: Floats
 
+    @cached_property
+    def fits_someone_exactly(self) -> bool:
+        """It does where a level has one member. The fixed effects then add up to that person's value."""
+        return bool(np.einsum("ij,ij->i", self.basis, self.basis).max() + 1 / len(self.basis) > 1 - 1e-6)
+
     def fit(self, outcome: Floats, adjusted: bool) -> Fit:
         basis = self.basis if adjusted else self.basis[:, :0]
         residuals, coefficients = outcome, np.zeros(basis.shape[1] + 1)
-        for _ in range(2):  # The second pass keeps the digits of a trait that the design nearly explains.
-            mean = residuals.mean()
-            slopes = (residuals - mean) @ basis
-            residuals = residuals - mean - basis @ slopes
-            coefficients += np.append(mean, slopes)
-        squares = float(residuals @ residuals)
+        for _ in range(2):  # A second pass keeps the digits of a trait that the design nearly explains.
+            mean = residuals.sum() / len(outcome)
+            residuals = residuals - mean
+            slopes = residuals @ basis
+            residuals -= basis @ slopes
+            coefficients[0] += mean
+            coefficients[1:] += slopes
+            squares = float(residuals @ residuals)
+            if slopes @ slopes + len(outcome) * mean**2 < _MOST_EXPLAINED * squares:
+                break
         variances = np.full(len(coefficients), squares / (len(outcome) - len(coefficients)))
         variances[0] /= len(outcome)
         return Fit(residuals, squares, coefficients, np.diag(variances))

@@ -10,7 +10,7 @@ from gwas2stage.approaches import Approach, Outcome
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.models.aligned import Alignment, align
 from gwas2stage.models.ranks import group_members, rank_normalise, tie_tolerance
-from gwas2stage.models.regression import Fit, Regression, marginal_residuals
+from gwas2stage.models.regression import Fit, LeastSquares, Regression, marginal_residuals
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class TwoStages:
         return align(self.trait, self.covariates, self.draws, self.ranking.offset, self.ranking.groups)
 
     @cached_property
-    def fits_someone_exactly(self) -> bool:
-        """It does where a level has one member. The fixed effects then add up to that person's value."""
-        basis = self.regression.basis
-        return bool(np.vecdot(basis, basis).max() + 1 / len(basis) > 1 - 1e-6)
+    def least_squares(self) -> LeastSquares:
+        """The regression on the same design as if the samples were independent."""
+        regression = self.regression
+        return regression if isinstance(regression, LeastSquares) else LeastSquares(regression.basis)
 
     @property
     def aligned_sd(self) -> float:

@@ -43,6 +43,10 @@ class Covariates:
     matrix: Floats  # (samples, columns). A sample that lacks a covariate has another's row, which is unused.
     factors: tuple[Factor, ...] = ()  # Saved null models do without them.
 
+    def on(self, rows: Ints) -> Floats:
+        """The matrix on some ascending rows. It is not a copy if they are all of them."""
+        return self.matrix if len(rows) == len(self.matrix) else self.matrix.take(rows, axis=0)
+
     @property
     def numeric(self) -> dict[str, Floats]:
         count = len(self.names) - sum(len(factor.levels) for factor in self.factors)

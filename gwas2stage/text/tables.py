@@ -21,7 +21,7 @@ from gwas2stage.text.regular import read_regular
 
 _HEAD_ROWS = 50
 _HEAD_LINES = 1000
-_HEAD_CELLS = 50_000
+_HEAD_CELLS = 20_000
 _CELLS_AT_ONCE = 500_000
 
 ID, TRAIT, NUMERIC, CATEGORICAL = "ID", "trait", "numeric covariate", "categorical covariate"
