@@ -109,7 +109,8 @@ class Cohort:
     def without(self, causes: Mapping[str, str]) -> "Cohort":
         """The same samples, with these traits skipped for these causes."""
         traits = {name: values for name, values in self.traits.items() if name not in causes}
-        return replace(self, traits=traits, skipped={**self.skipped, **causes})
+        accounting = replace(self.accounting, traits={name: self.accounting.traits[name] for name in traits})
+        return replace(self, traits=traits, accounting=accounting, skipped={**self.skipped, **causes})
 
     def among(self, chosen: Bools, traits: Sequence[str]) -> "Cohort":
         """The same samples, with only these traits, and their values only for those `chosen`."""

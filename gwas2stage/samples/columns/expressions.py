@@ -66,7 +66,7 @@ class Expression:
         names: dict[str, str] = {}  # A name may be a keyword of Python, as yield is, or hold any character.
         tokens, words = list(TOKEN.finditer(text)), []
         for token in tokens:
-            word = _AS_PYTHON.get(token[0], token[0])
+            word = repr(token[0][1:-1]) if token["text"] else _AS_PYTHON.get(token[0], token[0])
             if token["name"] and token[0] not in _AS_PYTHON:
                 word = f"_{len(names)}"
                 names[word] = token[0].strip("`")

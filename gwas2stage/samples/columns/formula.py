@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -33,9 +34,9 @@ class Formula:
     traits: tuple[Expression, ...]
     terms: tuple[Term, ...]
 
-    @property
-    def variables(self) -> list[Expression]:
-        return list(dict.fromkeys(variable for term in self.terms for variable in term))
+    @cached_property
+    def variables(self) -> Collection[Expression]:
+        return dict.fromkeys(variable for term in self.terms for variable in term)
 
 
 def _variables_replaced(text: str, known: dict[str, Expression]) -> tuple[str, dict[str, Expression]]:
@@ -115,7 +116,8 @@ def term_columns(
         reads = [values[variable] for variable in term]
         name = ":".join(r.name if isinstance(r, Factor) else v.name for v, r in zip(term, reads, strict=True))
         if len(term) == 1:
-            columns[name] = reads[0]
+            if not isinstance(columns.get(name), Factor):  # C(dose) holds all that dose would add.
+                columns[name] = reads[0]
             continue
         factors, levels = [read for read in reads if isinstance(read, Factor)], []
         for variable, read in zip(term, reads, strict=True):
