@@ -183,7 +183,7 @@ class _Assembly:
         self, samples: Ints, conditions: Mapping[str, Floats]
     ) -> tuple[dict[tuple[Term, ...], Covariates], dict[str, str]]:
         """The covariates of each set of terms that some sample has, and how each was read."""
-        encoded, readings = {}, {}
+        encoded, readings = {}, dict[str, str]()
         for terms, complete in self.complete.items():
             if complete[samples].any():
                 columns = term_columns(terms, self._variables, complete)

@@ -1,7 +1,6 @@
 """Tables with a column for each sample, such as tensorQTL's phenotype BED and its covariates."""
 
 from collections.abc import Collection
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -55,17 +54,24 @@ class _Transposed(Table):
         return f"{place}, sample {shown(self._samples[row])}"
 
 
-def _stored_table(file: TextFile) -> Table | None:
+def _stored_table(file: TextFile, known: pa.Array) -> Table | None:
+    """The header is the first line of many cells that is not a comment."""
     if file.starts_with(b"PAR1"):
         return ParquetTable(file)
-    for number, line in islice((line for line in first_lines(file, 100) if line[1][:2] != "##"), 1):
-        return TextTable(file, next(mark for mark in DELIMITERS if mark in line or mark == BLANKS), number)
+    for number, line in first_lines(file, 20):
+        delimiter = next(mark for mark in DELIMITERS if mark in line or mark == BLANKS)
+        if line.startswith(("##", "# ")) or len(line.split(delimiter)) < _LEAST_SAMPLES:
+            continue
+        table = TextTable(file, delimiter, number)
+        if not table.head_fits() and rows_in(texts(table.names[:1]), known).max(initial=-1) >= 0:
+            return TextTable(file, delimiter, number + 1, ["", *table.names])  # R names no corner cell.
+        return table
     return None
 
 
 def open_transposed(file: TextFile, known: pa.Array) -> Table | None:
     """The table, if it is a BED file or its header is mostly the `known` sample IDs."""
-    if not (stored := _stored_table(file)):
+    if not (stored := _stored_table(file, known)):
         return None
     names = [name.lstrip("#").lower() for name in stored.names]
     is_bed = len(names) > 4 and names[0] in _BED_CHROMOSOMES and names[1:3] == ["start", "end"]
@@ -78,5 +84,7 @@ def open_transposed(file: TextFile, known: pa.Array) -> Table | None:
         len(set(stored.names)) == len(names)
         and found >= max(min(len(header), len(known)) / 2, _LEAST_SAMPLES)
     ):
+        if rows_in(texts([stored.names[name_at]]), known)[0] >= 0:
+            raise InputError(f"{file.path}: its columns are samples, so the first must hold each row's name")
         return _Transposed(stored, name_at, samples)
     return None

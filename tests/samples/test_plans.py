@@ -196,11 +196,15 @@ def test_tables_with_samples_as_columns(study, ending):
     pheno.to_parquet(paths["pheno"]) if "parquet" in ending else pheno.to_csv(
         paths["pheno"], sep="\t", index=False
     )
-    covar.to_csv(paths["covar"], sep="\t", na_rep="NA")
+    # R's write.table leaves out the header's first cell.
+    covar.to_csv(paths["covar"], sep="\t", na_rep="NA", index_label=False if ending == ".bed" else "ID")
     found, expected = cohort_of(study, **paths), cohort_of(study, covar_name="age,pc,clinic")
     assert list(found.traits) == ["normal", "skewed"]
     np.testing.assert_array_equal(list(found.traits.values()), list(expected.traits.values()))
     np.testing.assert_array_equal(found.covariates["normal"].matrix, expected.covariates["normal"].matrix)
+    covar.iloc[:2].to_csv(paths["covar"], sep="\t", na_rep="NA", index=False)
+    with pytest.raises(gwas2stage.InputError, match="each row's name"):
+        cohort_of(study, **paths)
     covar.iloc[1, 0] = "oops"
     covar.to_csv(paths["covar"], sep="\t", na_rep="NA")
     with pytest.raises(gwas2stage.InputError, match="line 3, sample 's202': column 'pc' has 'oops'"):
