@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -13,7 +13,7 @@ from gwas2stage.commands.loci.genes import Genes
 from gwas2stage.commands.loci.genotypes import Stretch, TraitGenotypes
 from gwas2stage.commands.loci.locus import Locus, resolve
 from gwas2stage.commands.loci.options import GROUPS, LociOptions, MovedOptions
-from gwas2stage.commands.loci.origin import reopened
+from gwas2stage.commands.loci.origin import Origin, reopened
 from gwas2stage.commands.loci.regions import Hits, Records, Span, check_hits, clump, read_hits
 from gwas2stage.engine.blocks import Blocks, Treatment
 from gwas2stage.engine.request import Request
@@ -21,19 +21,19 @@ from gwas2stage.errors import InputError
 from gwas2stage.genome import AFTER_AUTOSOMES
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
-from gwas2stage.options.declare import path, refuse_unknown
-from gwas2stage.options.run import CommonOptions, TestOptions
+from gwas2stage.options.declare import refuse_unknown
+from gwas2stage.options.run import CommonOptions
 from gwas2stage.products import choose_kernel
 from gwas2stage.progress import Progress, log, messages
-from gwas2stage.resources import allowed_cpus, allowed_memory, thread_limit
+from gwas2stage.record import RunRecord
+from gwas2stage.resources import allowed_cpus, thread_limit
 from gwas2stage.results.finished import Results, check_trait
-from gwas2stage.results.schema import GENOME_WIDE_P, VARIANTS
+from gwas2stage.results.schema import VARIANTS
 from gwas2stage.results.tables.loci import LOCI, STEPS, LociWriter, check_replaceable, writing_loci
 from gwas2stage.results.verdict import advice
 from gwas2stage.study.fitting import Study
 from gwas2stage.text.tables import listing
 
-_KEPT_BYTES = 2**27  # Of one locus's genotypes. The rest are read again for each signal.
 _VARIANTS_PER_HIT = 200  # A guess at the work, by which the kernel is chosen.
 
 AllHits = Mapping[str, Mapping[str, Hits]]  # By chromosome, and then by trait.
@@ -62,9 +62,8 @@ def _approaches(results: Results, options: LociOptions) -> dict[str, str]:
 
 
 def _threshold(results: Results, options: LociOptions) -> float:
-    conventions = results.run.conventions
-    threshold = options.hit_threshold or conventions.get("hit_threshold", GENOME_WIDE_P)
-    if threshold > (kept := conventions.get("max_p") or 1):
+    threshold = options.hit_threshold or results.run.hit_threshold
+    if threshold > (kept := results.run.max_p or 1):
         raise InputError(f"the run kept only rows up to --max-p {kept:g}: give that as --hit-threshold")
     return threshold
 
@@ -74,6 +73,21 @@ def _genome_order(name: str) -> tuple[int, int, str]:
     if name.isdecimal():
         return 0, len(name), name
     return 1, (*AFTER_AUTOSOMES, name).index(name), name
+
+
+def _origins(run: RunRecord, hits: AllHits) -> list[tuple[Origin, AllHits]]:
+    """Return the run, or each of those that were joined into it, with its share of the hits if it has any."""
+    if not run.joined:
+        return [(run, hits)] if hits else []
+    shares: list[tuple[Origin, AllHits]] = []
+    for part in run.joined:
+        own = {
+            name: found
+            for name in part.chromosomes
+            if (found := {trait: hits[name][trait] for trait in hits.get(name, {}).keys() & part.traits})
+        }
+        shares += [(part, own)] if own else []
+    return sorted(shares, key=lambda share: min(map(_genome_order, share[1])))
 
 
 @dataclass(frozen=True)
@@ -93,22 +107,13 @@ class _Search:
         request, source = self.request, self.source
         count = sum(len(hits.positions) for traits in self.hits.values() for hits in traits.values())
         kernel = choose_kernel(source, request.run.kernel, count * _VARIANTS_PER_HIT)
-        filters = replace(request.quality, mac=max(request.quality.mac, self.options.mac))
-        normal = request.options(TestOptions).wald_reference == "normal"
-        kept_bytes = min(_KEPT_BYTES, allowed_memory() / 4 / request.threads)
         for name in sorted(self.hits, key=_genome_order):
             blocks = Blocks(source, kernel, self.study, [name])
             for model in self.study.models_for(name):
                 if model.trait in self.hits[name]:
-                    treatment, approach = (
-                        Treatment(source.genome.copies(name), (model,)),
-                        self.approaches[model.trait],
-                    )
-                    yield (
-                        name,
-                        model.trait,
-                        TraitGenotypes(blocks, treatment, approach, filters, normal, kept_bytes),
-                    )
+                    treatment = Treatment(source.genome.copies(name), (model,))
+                    settings = self.approaches[model.trait], request, self.options.mac
+                    yield name, model.trait, TraitGenotypes(blocks, treatment, *settings)
 
     def _records(self, spans: Mapping[tuple[str, str], list[Span]]) -> Records:
         united = {
@@ -188,7 +193,7 @@ def loci(directory: str | PathLike[str], **keywords: Any) -> Results:
         MovedOptions.among(keywords),
         CommonOptions.among(keywords),
     )
-    results = Results(path(directory))
+    results = directory if isinstance(directory, Results) else Results(directory)
     if (run := results.run).table != VARIANTS:
         raise InputError(f"{results.directory} holds set tests, and loci come from a scan's variants")
     check_replaceable(results.directory, common.overwrite)
@@ -204,9 +209,9 @@ def loci(directory: str | PathLike[str], **keywords: Any) -> Results:
         settings |= {"hit_threshold": threshold, "genes": options.genes and options.genes.name}
         counts = Counter[str]()
         with writing_loci(results, settings | {"traits": list(approaches)}) as writer:
-            if hits:
-                with reopened(run, results.directory, hits, moved, common) as inputs:
-                    for trait, span, locus in _Search(*inputs, hits, approaches, threshold, options).loci():
+            for origin, own in _origins(run, hits):
+                with reopened(origin, run, results.directory, own, moved, common) as inputs:
+                    for trait, span, locus in _Search(*inputs, own, approaches, threshold, options).loci():
                         counts[trait] += 1
                         _write(writer, {"trait": trait, "locus": counts[trait]}, span, locus, genes)
         _tell(results, writer, options, threshold)

@@ -2,46 +2,67 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Floats, Ints, to_arrow, to_numpy
+from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
+from gwas2stage.commands.scan.options import ScanOptions
+from gwas2stage.commands.scan.traits import recoded
 from gwas2stage.engine.blocks import Blocks, Treatment
+from gwas2stage.engine.request import Request
 from gwas2stage.genotypes.source import Block
-from gwas2stage.models.null import Fits, NullModel
-from gwas2stage.products.alleles import Filters, count_alleles
+from gwas2stage.models.null import Fits
+from gwas2stage.options.run import TestOptions
+from gwas2stage.products.alleles import count_alleles
 from gwas2stage.products.interface import TOTAL, Weights, mean_of
+from gwas2stage.resources import allowed_memory
 from gwas2stage.scores.projection import COLLINEAR_SHARE
 from gwas2stage.scores.scorer import Scorer
 from gwas2stage.stats.signals import LocusSums
+
+_KEPT_BYTES = 2**27  # Of one locus's genotypes. The rest are read again for each signal.
+
+
+class _Tested(NamedTuple):
+    block: Block
+    usable: Bools
+    columns: Floats  # (5, usable variants): U, V, the centred squares, the frequency and the minor count
 
 
 class TraitGenotypes:
     """It reads one chromosome as the scan did for one trait and approach. Threads may share it."""
 
-    def __init__(
-        self,
-        blocks: Blocks,
-        treatment: Treatment,
-        approach: str,
-        filters: Filters,
-        normal_reference: bool,
-        kept_bytes: float,
-    ) -> None:
-        """`treatment` has the trait's model alone. A `Stretch` keeps up to `kept_bytes` of genotypes."""
-        self.model: NullModel = treatment.models[0]
-        self.blocks, self.treatment, self.approach, self.filters = blocks, treatment, approach, filters
-        self.kept_blocks, self._normal_reference = int(kept_bytes / blocks.bytes), normal_reference
-        self.fit, self._samples = self.model.fits[approach], self.model.design.samples
+    def __init__(self, blocks: Blocks, treatment: Treatment, approach: str, request: Request, mac: float):
+        """`treatment` has the trait's model alone. Variants with fewer carriers than `mac` are left out."""
+        self.block_size, self.approach, self.model = blocks.size, approach, treatment.models[0]
+        self.kept_blocks = int(min(_KEPT_BYTES, allowed_memory() / 4 / request.threads) / blocks.bytes)
+        self._blocks, self._treatment, self._request, self._mac = blocks, treatment, request, mac
+        self._genetic_model, design = request.options(ScanOptions).genetic_model, self.model.design
+        self.fit, self._samples = self.model.fits[approach], design.samples
         self._projected, self._file_samples = self.fit.projected, len(blocks.source.samples)
-        self._basis = self.model.design.basis()[:, : self.fit.rank - 1]
-        self.scorer = Scorer(
-            blocks.kernel, self._file_samples, [Fits(self.model.design, {approach: self.fit})]
-        )
+        self._basis = design.basis()[:, : self.fit.rank - 1]
+        self._scorer = Scorer(blocks.kernel, self._file_samples, [Fits(design, {approach: self.fit})])
+        self._counter = blocks.kernel.Counter(self._samples, self._file_samples)
 
     def read(self, locators: Ints) -> Block:
-        return self.blocks.read(locators, self.treatment)[0]
+        return recoded(self._blocks.read(locators, self._treatment)[0], self._genetic_model)
+
+    def test(self, locators: Ints) -> _Tested:
+        counts, (haploids,) = self._blocks.read(locators, self._treatment)
+        (found,) = self._scorer(block := recoded(counts, self._genetic_model))
+        moments = found.moments if block is counts else self._counter.moments(counts)
+        alleles = count_alleles(moments, haploids, self._request.quality)
+        usable = alleles.passing & (alleles.minor_count >= self._mac) & (found.variances[0] > 0)
+        usable &= (found.squares > 0) & (found.unexplained > COLLINEAR_SHARE * found.squares)
+        if haploids is not None:
+            usable &= ~haploids.look_diploid
+        if block is not counts:  # The smaller of the two coded groups must be as large.
+            coded = found.moments
+            usable &= np.minimum(coded.allele_sum, coded.observed - coded.allele_sum) >= self._mac
+        columns = found.scores[0], found.variances[0], found.squares, alleles.frequency, alleles.minor_count
+        return _Tested(block, usable, np.array(columns)[:, usable])
 
     def centred(self, locator: int) -> Floats:
         """Return a variant's dosages less their mean, and zero where missing: (samples,)."""
@@ -57,7 +78,7 @@ class TraitGenotypes:
     def multiply(self, blocks: Iterable[Block], columns: Floats) -> Floats:
         """Return columns'G for centred dosages G: (columns, variants), from (samples, columns)."""
         pieces = [(np.arange(len(columns)), columns)]
-        panels = self.blocks.kernel.Panels(Weights(self._file_samples, self._samples, pieces, [True], []))
+        panels = self._blocks.kernel.Panels(Weights(self._file_samples, self._samples, pieces, [True], []))
         parts = [np.empty((columns.shape[1], 0))]
         for block in blocks:
             (reading,) = panels.read(block)
@@ -67,10 +88,8 @@ class TraitGenotypes:
         return np.hstack(parts)
 
     def sums(self, scores: Floats, variances: Floats, covariances: Callable[[int], Floats]) -> LocusSums:
-        fit = self.fit
-        return LocusSums(
-            scores, variances, covariances, fit.outcome_squares, fit.residual_df, self._normal_reference
-        )
+        fit, normal = self.fit, self._request.options(TestOptions).wald_reference == "normal"
+        return LocusSums(scores, variances, covariances, fit.outcome_squares, fit.residual_df, normal)
 
     def exact_sums(self, locators: Ints) -> LocusSums:
         """Return the sums of a few variants in float64, with none of a kernel's rounding."""
@@ -92,27 +111,20 @@ class Stretch:
 
     def __init__(self, genotypes: TraitGenotypes, records: pa.Table) -> None:
         self._genotypes, self._kept = genotypes, list[Block]()
-        locators, size = to_numpy(records["locator"]), genotypes.blocks.size
-        parts, usable = [], []
+        locators, size = to_numpy(records["locator"]), genotypes.block_size
+        parts, flags = [np.empty((5, 0))], [np.empty(0, bool)]
         for first in range(0, len(locators), size):
-            block, (haploids,) = genotypes.blocks.read(locators[first : first + size], genotypes.treatment)
-            (found,) = genotypes.scorer(block)
-            alleles = count_alleles(found.moments, haploids, genotypes.filters)
-            tested = (found.squares > 0) & (found.unexplained > COLLINEAR_SHARE * found.squares)
-            tested &= alleles.passing & (found.variances[0] > 0)
-            if haploids is not None:
-                tested &= ~haploids.look_diploid
-            columns = [found.scores[0], found.variances[0], found.squares, alleles.frequency]
-            parts.append(np.array([*columns, alleles.minor_count])[:, tested])
-            usable.append(tested)
+            block, usable, columns = genotypes.test(locators[first : first + size])
+            parts.append(columns)
+            flags.append(usable)
             if len(self._kept) < genotypes.kept_blocks:
-                self._kept.append(block if tested.all() else block.take(np.flatnonzero(tested)))
-        self._edges = np.cumsum([0, *(tested.sum() for tested in usable)])
-        self.records = records.filter(to_arrow(np.concatenate(usable)))
-        self.locators, self.positions = (to_numpy(self.records[n]) for n in ("locator", "base_pair_location"))
-        scores, variances, self._squares, self.frequencies, self.minor_counts = np.hstack(parts)
+                self._kept.append(block if usable.all() else block.take(np.flatnonzero(usable)))
+        self._edges = np.cumsum([usable.sum() for usable in flags])  # Of the blocks, among these variants.
+        self.records = records.filter(to_arrow(np.concatenate(flags)))
+        self.locators = to_numpy(self.records["locator"])
+        self.positions = to_numpy(self.records["base_pair_location"])
+        self._scores, self._variances, self._squares, self.frequencies, self.minor_counts = np.hstack(parts)
         self._linkages: dict[int, Linkage] = {}
-        self._scores, self._variances = scores, variances
 
     @property
     def sums(self) -> LocusSums:

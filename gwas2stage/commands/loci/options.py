@@ -5,7 +5,8 @@ from pathlib import Path
 
 from gwas2stage.approaches import approach_name
 from gwas2stage.commands.export.options import shared_mac
-from gwas2stage.options.declare import Options, many, number, option, path, verbatim
+from gwas2stage.options.declare import Options, id_files, many, number, option, path, table_file, verbatim
+from gwas2stage.options.in_memory import sample_files, variant_files
 from gwas2stage.options.run import CommonOptions
 
 _distance = number(0, 1e10, whole=True)
@@ -38,8 +39,12 @@ class MovedOptions(Options):
     pfile: tuple[Path, ...] = many("PREFIX", "The PLINK 2 filesets.", path)
     bgen: tuple[Path, ...] = many("FILE", "The BGEN files.", path)
     vcf: tuple[Path, ...] = many("FILE", "The VCF or BCF files.", path)
-    pheno: Path | None = option("FILE", "The phenotype table.", path)
-    covar: Path | None = option("FILE", "The covariate table.", path)
+    pheno: Path | None = table_file("The phenotype table.")
+    covar: Path | None = table_file("The covariate table.")
+    keep: tuple[Path, ...] = id_files("The lists of samples to keep.", sample_files)
+    remove: tuple[Path, ...] = id_files("The lists of samples to leave out.", sample_files)
+    extract: tuple[Path, ...] = id_files("The lists of variants to keep.", variant_files)
+    exclude: tuple[Path, ...] = id_files("The lists of variants to leave out.", variant_files)
     null: Path | None = option("FILE", "The saved null models.", path)
     look_in: tuple[Path, ...] = many("DIR", "A folder that has any inputs, under their old names.", path)
 

@@ -19,10 +19,11 @@ from gwas2stage.options.declare import Options, flag_name
 from gwas2stage.options.model import NULL_GROUPS
 from gwas2stage.options.run import CommonOptions
 from gwas2stage.progress import log
-from gwas2stage.record import RunRecord
+from gwas2stage.record import JoinedRun, RunRecord
 from gwas2stage.study.fitting import Study, complete_study, fit_autosomes
 from gwas2stage.study.matching import MatchedStudy
 
+Origin = RunRecord | JoinedRun
 _OUTPUTS = ("out", "write_scores", "overwrite")
 
 
@@ -67,7 +68,7 @@ def _find(typed: Path, then: Path, folders: Sequence[Path]) -> Path | None:
     return next((path for path in places if path.is_file() or glob.glob(f"{glob.escape(str(path))}.*")), None)
 
 
-def _request(run: RunRecord, directory: Path, moved: MovedOptions, common: CommonOptions) -> Request:
+def _request(run: Origin, directory: Path, moved: MovedOptions, common: CommonOptions) -> Request:
     keywords, given = _keywords(run.command, GROUPS), moved.given()
     then, folders = _working_directory(keywords, run.inputs), given.pop("look_in", ())
     saved = keywords.get("null") and run.saved_null_models
@@ -80,7 +81,8 @@ def _request(run: RunRecord, directory: Path, moved: MovedOptions, common: Commo
     def found(name: str, typed: Path) -> Path:
         if not (path := _find(typed, then, folders)):
             way = f"{flag_name(name)} again, or " * hasattr(moved, name) + "its new folder as "
-            raise InputError(f"the run's {flag_name(name)} {then / typed} is gone: give {way}--look-in")
+            place = typed if typed.name.startswith("<") else then / typed  # A table that was in memory.
+            raise InputError(f"the run's {flag_name(name)} {place} is gone: give {way}--look-in")
         return path
 
     for name, value in keywords.items():
@@ -100,12 +102,19 @@ def _check_unchanged(inputs: Sequence[dict[str, Any]], recorded: Sequence[dict[s
 
 @contextmanager
 def reopened(
-    run: RunRecord, directory: Path, chromosomes: Collection[str], moved: MovedOptions, common: CommonOptions
+    origin: Origin,
+    run: RunRecord,
+    directory: Path,
+    chromosomes: Collection[str],
+    moved: MovedOptions,
+    common: CommonOptions,
 ) -> Iterator[tuple[Request, Source, Study]]:
-    """Give the run's options, its genotypes, and its null models for the `chromosomes`."""
-    request = _request(run, directory, moved, common)
+    """Give the options, genotypes and null models of `origin`, which is the run or one joined into it."""
+    request = _request(origin, directory, moved, common)
     with open_genotypes(request.genotypes, request.threads) as source:
-        recorded = [*run.inputs, *(run.saved_null_models or {}).get("inputs", ())]
+        runs: Sequence[Origin] = run.joined or [run]
+        fits = [item for part in runs for item in (part.saved_null_models or {}).get("inputs", ())]
+        recorded = [*fits, *(item for part in runs for item in part.inputs)]
         _check_unchanged(request.inputs(source), recorded)
         if request.run.null:
             saved = MatchedStudy(request.run.null, source)

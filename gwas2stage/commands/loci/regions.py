@@ -1,8 +1,9 @@
 """From a run's hits to the stretches of the genome that are its loci."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
-from gwas2stage.results.finished import Results, shareable, stream
+from gwas2stage.results.finished import CARRIER_COUNTS, Results, shareable, stream
 from gwas2stage.results.tables import scheme_of
 
 Span = tuple[int, int]  # Both ends are included.
@@ -26,8 +27,8 @@ _EXPLAINED_SHARE = 0.5  # A lead whose LD alone would give a hit this much of it
 _SAME_T = 1e-3
 # A variant that just misses the threshold may be the causal one, so a locus must reach such close proxies.
 _NEAR_HIT_RATIO, _WEAKEST_NEAR_HIT, _PROXY_R2 = 1000, 1e-3, 0.5
-_COLUMNS = ("chromosome", "base_pair_location", "beta", "standard_error", "p_value")
-_COUNTS = ("minor_allele_count", "minor_group_count")
+_COLUMNS = ("trait", "chromosome", "base_pair_location", "beta", "standard_error", "p_value")
+_FEW_TRAITS = 100
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,21 @@ class Hits:
     wald_t: Floats
 
 
+def _rows_below(results: Results, approaches: Mapping[str, str], limit: float) -> Iterator[pa.Table]:
+    """Give the rows of each trait under its approach with a p-value below `limit`, in one table a trait."""
+    columns = [name for name in scheme_of(results.run).schema.names if name in (*_COLUMNS, *CARRIER_COUNTS)]
+    groups: list[tuple[str | None, str]] = list(approaches.items())
+    if len(groups) > _FEW_TRAITS and len(names := set(approaches.values())) == 1:
+        groups = [(None, *names)]  # Many traits share their files, which one pass then reads once.
+    for trait, approach in groups:
+        tables = stream(results, trait, approach, columns)
+        below = [table.filter(to_arrow(to_numpy(table["p_value"]) < limit)) for table in tables]
+        if below := list(filter(len, below)):
+            rows = pa.concat_tables(below).sort_by("trait")
+            ends = to_numpy(pc.run_end_encode(rows["trait"].combine_chunks()).run_ends)
+            yield from (rows.slice(start, end - start) for start, end in pairwise([0, *ends]))
+
+
 def read_hits(
     results: Results, approaches: Mapping[str, str], threshold: float, mac: float
 ) -> dict[str, dict[str, Hits]]:
@@ -45,15 +61,9 @@ def read_hits(
     hits: dict[str, dict[str, Hits]] = defaultdict(dict)
     rare = unplaced = 0
     near = max(threshold, min(threshold * _NEAR_HIT_RATIO, _WEAKEST_NEAR_HIT))
-    columns = [name for name in scheme_of(results.run).schema.names if name in (*_COLUMNS, *_COUNTS)]
-    for trait, approach in approaches.items():
-        tables = (
-            table.filter(to_arrow(to_numpy(table["p_value"]) < near))
-            for table in stream(results, trait, approach, columns)
-        )
-        if not (found := list(filter(len, tables))):
+    for table in _rows_below(results, approaches, near):
+        if (trait := table["trait"][0].as_py()) not in approaches:
             continue
-        table = pa.concat_tables(found)
         names, codes = results.run.genome.classify(table)
         positions, common = to_numpy(table["base_pair_location"]), shareable(table, mac)
         placed = (positions > 0) & np.not_equal(names, UNPLACED)[codes]

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import gwas2stage
-from gwas2stage.commands.loci import command
+from gwas2stage.commands.loci import genotypes
 from gwas2stage.stats.signals import LocusSums, select_signals
 from tests import naive
 from tests.commands.loci.support import CAUSAL, ONE, SAMPLES, linked_study, loci_of, steps_of
@@ -103,14 +103,14 @@ def test_a_mixed_model_gives_generalised_least_squares(study, kernel):
 
 def test_a_backward_step_drops_a_lead_that_only_tags_two_signals():
     rng = np.random.default_rng(0)
-    genotypes = rng.normal(size=(2000, 3))
-    genotypes[:, 0] = genotypes[:, 1] + genotypes[:, 2] + 0.8 * genotypes[:, 0]
+    dosages = rng.normal(size=(2000, 3))
+    dosages[:, 0] = dosages[:, 1] + dosages[:, 2] + 0.8 * dosages[:, 0]
     outcome, gram = (
-        0.4 * genotypes[:, 1] + 0.3 * genotypes[:, 2] + rng.normal(size=2000),
-        genotypes.T @ genotypes,
+        0.4 * dosages[:, 1] + 0.3 * dosages[:, 2] + rng.normal(size=2000),
+        dosages.T @ dosages,
     )
     sums = LocusSums(
-        outcome @ genotypes, gram.diagonal().copy(), gram.__getitem__, outcome @ outcome, 2000, False
+        outcome @ dosages, gram.diagonal().copy(), gram.__getitem__, outcome @ outcome, 2000, False
     )
     assert select_signals(sums, 5e-8, 1) == [0] and select_signals(sums, 5e-8, 20) == [1, 2]
 
@@ -126,7 +126,7 @@ def test_ld_joins_distant_hits_and_distance_alone_does_not(study):
 def test_genotypes_that_are_not_kept_are_read_again(study, monkeypatch):
     study.scan(*ONE, "--approach", "recommended", "--kernel", "packed")
     expected, steps = loci_of(out := study.directory / "out"), steps_of(out)
-    monkeypatch.setattr(command, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(genotypes, "_KEPT_BYTES", 0)
     monkeypatch.setattr("gwas2stage.engine.blocks._MOST_BLOCK_BYTES", 1)
     found = gwas2stage.loci(out, overwrite=True, threads=2, quiet=True).loci()
     assert list(found.credible_set) == list(expected.credible_set)
