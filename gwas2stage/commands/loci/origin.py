@@ -75,7 +75,7 @@ def _request(run: Origin, directory: Path, moved: MovedOptions, common: CommonOp
     if saved and not moved.null and not _find(keywords["null"], then, folders):  # As after `submit`.
         log.info(f"The saved null models {keywords.pop('null')} are gone, so they are fitted again")
         keywords |= _keywords(saved["command"], NULL_GROUPS)
-    if unused := sorted(given.keys() - keywords.keys()):
+    if (unused := sorted(given.keys() - keywords.keys())) and isinstance(run, RunRecord):
         raise InputError(f"the run was made without {flag_name(unused[0])}, so that cannot have moved")
 
     def found(name: str, typed: Path) -> Path:
@@ -89,7 +89,9 @@ def _request(run: Origin, directory: Path, moved: MovedOptions, common: CommonOp
         if name not in given and (paths := [found(name, typed) for typed in _paths(value)]):
             keywords[name] = paths if isinstance(value, list) else paths[0]
     settings = {"out": directory, "threads": common.threads, "quiet": common.quiet}
-    return Request.parse("scan", GROUPS, keywords | given | settings)
+    return Request.parse(
+        "scan", GROUPS, keywords | {name: given[name] for name in given.keys() & keywords} | settings
+    )
 
 
 def _check_unchanged(inputs: Sequence[dict[str, Any]], recorded: Sequence[dict[str, Any]]) -> None:

@@ -1,6 +1,7 @@
 """The same genes as GTF, GFF3 and BED."""
 
 import gzip
+from urllib.parse import quote
 
 import pandas as pd
 import pytest
@@ -40,7 +41,7 @@ FILES = {
     "exons.gtf": exons(),
     "genes.gff3": "##gff-version 3\n"
     + "".join(
-        f"{c[3:]}\t.\tgene\t{s}\t{e}\t.\t{strand}\t.\tID=gene:{s};Name={name.replace(',', '%2C').replace('=', '%3D')}\r\n"
+        f"{c[3:]}\t.\tgene\t{s}\t{e}\t.\t{strand}\t.\tID=gene:{s};Name={quote(name)}\r\n"
         for c, s, e, name, strand in GENES
     )
     + "##FASTA\n>1\nACGT\n",
