@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from gwas2stage.arrays import Bools, Floats, Ints
-from gwas2stage.stats.single import single_tests
+from gwas2stage.stats.single import estimate
+from gwas2stage.stats.tails import neg_log10_p, p_value
 
 COVERAGE = 0.95
 # Two variants that differ only by a few missing or wrong calls must not count as two signals.
@@ -53,15 +54,16 @@ class LocusSums:
         root = np.linalg.cholesky(rows[:, list(signals)])
         along, explained = np.linalg.solve(root, rows), np.linalg.solve(root, self.scores[list(signals)])
         left = self.variances - np.square(along).sum(axis=0)
-        tests = single_tests(
-            self.scores - explained @ along,
+        variances, df = (
             np.where(left > _TESTABLE_SHARE * self.variances, left, np.nan),
-            self.outcome_squares - float(explained @ explained),
             self.residual_df - len(signals),
-            self.normal_reference,
         )
-        columns = (tests[name] for name in ("beta", "standard_error", "p_value", "neg_log_10_p_value"))
-        return Tests(*columns, distinct=left > _LEAST_OWN_SHARE * self.variances)  # type: ignore[call-arg]
+        found = estimate(
+            self.scores - explained @ along, variances, self.outcome_squares - explained @ explained, df
+        )
+        neg_log10 = neg_log10_p(found.wald_t, None if self.normal_reference else df - 1)
+        distinct = left > _LEAST_OWN_SHARE * self.variances
+        return Tests(found.beta, found.standard_error, p_value(neg_log10), neg_log10, distinct)
 
     def given_the_others(self, signals: Sequence[int]) -> list[Tests]:
         """For each signal, test each variant in its place."""

@@ -44,7 +44,7 @@ def test_every_step_is_a_multiple_regression(study, kernel, approach):
     found, steps = loci_of(study.directory / "out", "--approach", approach), steps_of(study.directory / "out")
     assert found[["locus", "signal"]].to_numpy().tolist() == [[1, 1], [1, 2], [2, 1], [3, 1]]
     assert all(any(name in text.split(",") for text in found.credible_set) for name in CAUSAL)
-    naive.assert_accurate(found, scanned.loc[found.id])
+    naive.assert_accurate(found, scanned.loc[found.id, ["beta", "standard_error"]])
     for name in "n", "minor_allele_count", "effect_allele_frequency":
         np.testing.assert_allclose(found[name], scanned.loc[found.id, name])
     for locus, signals in found.groupby("locus"):
@@ -55,7 +55,8 @@ def test_every_step_is_a_multiple_regression(study, kernel, approach):
         for step, rows in steps[steps.locus == locus].groupby("step"):
             assert set(rows.id[rows.beta.isna()]) == set(leads[:step])
             tested, given = rows[rows.beta.notna()], np.column_stack([design, dosages[leads[:step]]])
-            naive.assert_accurate(tested, naive.regress(outcome, given, dosages[tested.id].to_numpy()), 1e-5)
+            expected = naive.regress(outcome, given, dosages[tested.id].to_numpy()).drop(columns="score_z")
+            naive.assert_accurate(tested, expected, 1e-5)
             assert list(rows.id[rows.is_lead]) == leads[step : step + 1]
             if step < len(leads):
                 np.testing.assert_allclose(
