@@ -28,7 +28,15 @@ APPROACHES = {
 }
 RECOMMENDED = "RN-Aligned-Adj"
 # Each test of a set of variants, and the statistics that it gives beside its p-value.
-SET_TESTS: dict[str, tuple[str, ...]] = {"skat": ("q",), "burden": ("beta", "standard_error")}
+SET_TESTS: dict[str, tuple[str, ...]] = {
+    "skat": ("q",),
+    "burden": ("beta", "standard_error"),
+    "carrier": ("beta", "standard_error"),
+    "skato": (),
+    "acatv": (),
+    "acato": (),
+}
+PLAIN_SET_TESTS = ("skat", "burden")  # The default without masks.
 
 
 def approach_name(value: object) -> str:
