@@ -3,12 +3,13 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gwas2stage.errors import InputError
 from gwas2stage.options.genotypes import Region
-from gwas2stage.progress import log
 from gwas2stage.samples.lists import read_rows
 from gwas2stage.text.lines import Row, shown
 
@@ -19,12 +20,21 @@ _THOUSANDS = re.compile(r"[,.\s](?=\d{3}\b)")
 _CHROMOSOME = re.compile(r"(?i)(chr)?(\d\d?|X|Y|XY|MT?)")
 
 
+class Group(NamedTuple):
+    """This is a `var` line of SAIGE's group file, with the `anno` and `weight` lines that follow it."""
+
+    name: str
+    ids: list[str]
+    entries: dict[str, Row]
+
+
 @dataclass(frozen=True)
 class NamedSets:
     """A name may come on many lines. One of the two mappings is empty."""
 
     regions: dict[str, list[Region]]
     variant_ids: dict[str, list[str]]
+    groups: Sequence[Group] = ()
 
 
 def _position(cell: str) -> float:
@@ -49,11 +59,11 @@ def _is_regenie_line(cells: list[str]) -> bool:
     return len(cells) >= 4 and _is_position(cells[2])
 
 
-def _listed(cells: list[str]) -> list[str]:
+def words_of(cells: list[str]) -> list[str]:
     return [word for cell in cells for word in cell.replace(",", " ").split()]
 
 
-def _fault(path: Path, line: int, cause: str) -> InputError:
+def fault(path: Path, line: int, cause: str) -> InputError:
     return InputError(f"{path}, line {line}: {cause}")
 
 
@@ -62,7 +72,7 @@ def _intervals(path: Path, rows: list[Row]) -> NamedSets:
     for line, cells in rows:
         is_plain = _is_interval(cells) and not any(map(_THOUSANDS.search, cells[1:3]))
         if not is_plain or float(cells[1]) > float(cells[2]):
-            raise _fault(path, line, "not a BED interval: chromosome, start, end and name")
+            raise fault(path, line, "not a BED interval: chromosome, start, end and name")
         region = Region(cells[0], int(float(cells[1])) + 1, int(float(cells[2])))
         regions[cells[3] if len(cells) > 3 and cells[3] not in ("", ".") else str(region)].append(region)
     return NamedSets(dict(regions), {})
@@ -73,35 +83,36 @@ def _lists(path: Path, rows: list[Row], placed: bool = False) -> NamedSets:
     variant_ids: dict[str, list[str]] = defaultdict(list)
     for line, cells in rows:
         if placed and not _is_regenie_line(cells):
-            raise _fault(path, line, "not a line of a set list: name, chromosome, position and variant IDs")
+            raise fault(path, line, "not a line of a set list: name, chromosome, position and variant IDs")
         if len(cells) < 2:
-            raise _fault(path, line, "a set's name must be followed by variant IDs")
-        variant_ids[cells[0]] += _listed(cells[3 if placed else 1 :])
+            raise fault(path, line, "a set's name must be followed by variant IDs")
+        variant_ids[cells[0]] += words_of(cells[3 if placed else 1 :])
     return NamedSets({}, dict(variant_ids))
 
 
-def _saige_groups(path: Path, rows: list[Row]) -> NamedSets:
+def is_group_line(cells: list[str]) -> bool:
+    return len(cells) > 1 and cells[1].split()[:1] == ["var"]
+
+
+def read_groups(path: Path, rows: Iterable[Row]) -> NamedSets:
     """A set's `var` line has its IDs. Its `anno` and `weight` lines have an entry for each of them."""
     variant_ids: dict[str, list[str]] = defaultdict(list)
-    latest: dict[str, int] = {}
-    unused = set()
+    groups: list[Group] = []
+    latest: dict[str, Group] = {}
     for line, (name, *cells) in rows:
         kind, *entries = " ".join(cells).split() or [""]
+        count = len(latest[name].ids) if name in latest else 0
         if kind not in _SAIGE_LINES:
-            raise _fault(path, line, "in SAIGE's group file, var, anno or weight must follow the name")
+            raise fault(path, line, "in SAIGE's group file, var, anno or weight must follow the name")
         if kind == "var":
             variant_ids[name] += entries
-            latest[name] = len(entries)
-        elif len(entries) == latest.get(name):
-            unused.add(kind)
+            latest[name] = Group(name, entries, {})
+            groups.append(latest[name])
+        elif name in latest and len(entries) == count:
+            latest[name].entries[kind] = line, entries
         else:
-            cause = (
-                f"{len(entries):,} entries for the {latest.get(name, 0):,} variants of {shown(name)} above"
-            )
-            raise _fault(path, line, cause)
-    if unused:
-        log.warning(f"{path}: its {' and '.join(sorted(unused))} lines are not used in the tests")
-    return NamedSets({}, dict(variant_ids))
+            raise fault(path, line, f"{len(entries):,} entries for the {count:,} variants of {shown(name)} above")
+    return NamedSets({}, dict(variant_ids), groups)
 
 
 def _numbers_after_names(path: Path, rows: list[Row]) -> NamedSets:
@@ -114,11 +125,11 @@ def _numbers_after_names(path: Path, rows: list[Row]) -> NamedSets:
     if len(names) < len(rows):  # Intervals share their chromosomes, where a set seldom has two lines.
         return _intervals(path, rows)
     on_chromosomes = all(_CHROMOSOME.fullmatch(cells[0]) for cells in lines)
-    only_numbers = all(_is_position(word) for _, cells in rows for word in _listed(cells[1:]))
+    only_numbers = all(_is_position(word) for _, cells in rows for word in words_of(cells[1:]))
     if could_be_placed and widths == {4} and len(rows) > 1:
         if all(map(str.isdecimal, names)) if on_chromosomes else only_numbers:
             advice = "name the file *.bed, or else put a comma after each ID"
-            raise _fault(path, rows[0][0], f"this may be an interval or IDs: {advice}")
+            raise fault(path, rows[0][0], f"this may be an interval or IDs: {advice}")
     elif only_numbers and (len(widths) > 1 or (max(widths) > 3 and not on_chromosomes)):
         return _lists(path, rows)
     return (
@@ -126,16 +137,20 @@ def _numbers_after_names(path: Path, rows: list[Row]) -> NamedSets:
     )
 
 
+def uncommented_rows(path: Path) -> Iterator[Row]:
+    return (row for row in read_rows(path) if not row[1][0].startswith("#"))
+
+
 def read_set_file(path: Path) -> NamedSets:
     """The layout is judged from the whole file, since one line may suit several."""
-    rows = [row for row in read_rows(path) if not row[1][0].startswith("#")]
+    rows = list(uncommented_rows(path))
     body = [row for row in rows if row[1][0].partition(" ")[0] not in _BED_HEADERS]
     if len(body) > 1 and _is_interval(body[1][1]) and "start" in " ".join(body[0][1][1:2]).lower():
         del body[0]
     if not body:
         raise InputError(f"{path}: no sets")
-    if any(cells[1].split()[:1] == ["var"] for _, cells in body if len(cells) > 1):
-        return _saige_groups(path, body)
+    if any(is_group_line(cells) for _, cells in body):
+        return read_groups(path, body)
     if 2 * sum(_is_interval(cells) for _, cells in body) < len(body):
         return _lists(path, body, placed=2 * sum(_is_regenie_line(cells) for _, cells in body) > len(body))
     if len(body) < len(rows) or ".bed" in path.suffixes[-2:]:
