@@ -149,7 +149,11 @@ class CarrierScores:
         dosages = _imputed(calls)
         totals, shape = _row_sums(dosages, dosages.data), (dosages.shape[0], len(design.covariates.samples))
         everyone = shape == dosages.shape
-        on_cohort = dosages if everyone else csr_array((dosages.data, design.rows.take(dosages.indices), dosages.indptr), shape)
+        on_cohort = (
+            dosages
+            if everyone
+            else csr_array((dosages.data, design.rows.take(dosages.indices), dosages.indptr), shape)
+        )
         sums = on_cohort @ design.covariates.matrix
         centred = sums[:, list(design.columns)] - np.outer(totals, design.means)
         along_design = np.column_stack([totals / len(design.rows) ** 0.5, centred @ design.transform])
@@ -160,9 +164,15 @@ class CarrierScores:
         """Make each set one variant: everyone's greatest weighted dosage in it. Missing calls are skipped."""
         calls, samples = self.calls, self.calls.shape[1]
         room = np.minimum(sets.sums(np.diff(calls.indptr)[sets.variants]), samples).sum() + 1
-        starts, carriers, values = np.zeros(len(sets.starts), np.int64), np.empty(room, np.int32), np.empty(room)
+        starts, carriers, values = (
+            np.zeros(len(sets.starts), np.int64),
+            np.empty(room, np.int32),
+            np.empty(room),
+        )
         _pool(calls.indptr, calls.indices, calls.data, *sets, np.zeros(samples), starts, carriers, values)
-        return self.of(self.design, self.fits, _sparse(values[: starts[-1]], carriers[: starts[-1]], starts, samples))
+        return self.of(
+            self.design, self.fits, _sparse(values[: starts[-1]], carriers[: starts[-1]], starts, samples)
+        )
 
     def joined(self, more: "CarrierScores") -> "CarrierScores":
         """Append more variants. The result is for testing and not for pooling, since it forgets the gaps."""
@@ -227,5 +237,7 @@ class CarrierScores:
         product = -along @ (along.T @ matrix)
         for first in range(0, matrix.shape[1], step):
             by_sample = rows.T @ matrix[:, first : first + step]
-            product[:, first : first + step] += rows @ (fit.mixed.precision.times(by_sample) if fit.mixed else by_sample)
+            product[:, first : first + step] += rows @ (
+                fit.mixed.precision.times(by_sample) if fit.mixed else by_sample
+            )
         return product

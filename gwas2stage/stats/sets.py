@@ -57,7 +57,9 @@ def _collapsed(
     rare, counts = np.flatnonzero(is_ultra_rare & (counts > 1)[owners]), counts[chosen]
     pools = Members(np.append(0, np.cumsum(counts)), sets.variants[rare], sets.weights[rare])
     means = pools.sums(pools.weights) / counts
-    pooled = found.pooled(pools._replace(weights=np.nan_to_num(pools.weights / np.repeat(means, counts), nan=1)))
+    pooled = found.pooled(
+        pools._replace(weights=np.nan_to_num(pools.weights / np.repeat(means, counts), nan=1))
+    )
     # Where the design explains a pool, its members stay apart.
     usable, stays = ~pooled.is_collinear(), np.ones(len(owners), bool)
     stays[rare] = np.repeat(~usable, counts)
@@ -92,7 +94,9 @@ class SetTests:
         return {
             f"{test}_{name}": values
             for test in tests
-            for name, values in zip((*SET_TESTS[test], "neg_log_10_p_value"), getattr(self, test), strict=True)
+            for name, values in zip(
+                (*SET_TESTS[test], "neg_log_10_p_value"), getattr(self, test), strict=True
+            )
         }
 
     @cached_property
@@ -124,7 +128,9 @@ class SetTests:
         found, sets = self._uncollapsed
         pooled = found.pooled(sets._replace(weights=np.ones(len(sets.weights))))
         variances = pooled.variances(np.arange(len(sets.sizes)))[pooled.projections]
-        return score_tests(pooled.scores, np.where(pooled.is_collinear(), np.nan, variances), self._dispersions)
+        return score_tests(
+            pooled.scores, np.where(pooled.is_collinear(), np.nan, variances), self._dispersions
+        )
 
     @cached_property
     def skato(self) -> tuple[Floats]:
@@ -134,7 +140,10 @@ class SetTests:
         corners = np.where(np.isnan(self.burden[-1]).ravel(), np.nan, mixtures.corner)
         rows = np.flatnonzero(traces - corners - mixtures.beside / corners > _CANCELLED_SHARE * traces)
         if len(rows):
-            counts, sums = np.tile(self._sets.sizes, len(units)), self._sums / np.sqrt(self._dispersions * units)
+            counts, sums = (
+                np.tile(self._sets.sizes, len(units)),
+                self._sums / np.sqrt(self._dispersions * units),
+            )
             log_p = skato_log_p(mixtures.take(rows), counts[rows], self._points.flat[rows], sums.flat[rows])
             result.flat[rows] = (0.0 - log_p) / LN10
         return (result,)

@@ -13,7 +13,10 @@ from gwas2stage.scores.carriers import CarrierScores, Members
 from gwas2stage.stats.mixture import Mixtures, tridiagonals
 
 MOST_EXACT_VARIANTS = 5000  # Their covariance matrix takes 200 MB, and seconds to reduce.
-_SMALL_MATRIX, _SPARE_SHARE = 100, 1.25  # Sets share a matrix that is small, or little larger than one of them.
+_SMALL_MATRIX, _SPARE_SHARE = (
+    100,
+    1.25,
+)  # Sets share a matrix that is small, or little larger than one of them.
 _LEADING, _PROBES, _POWER_STEPS = 200, 200, 2
 
 
@@ -75,7 +78,9 @@ def _sketch(times: Callable[[Floats], Floats], diagonal: Floats) -> _Reduced:
         rest = np.full(count, np.sqrt(second / count))
     reduced = hessenberg(kept)[::-1, ::-1]  # The reduction leaves the first coordinate alone.
     bands = [np.append(rest, reduced.diagonal()), np.pad(reduced.diagonal(1) ** 2, (len(rest) + 1, 0))]
-    return _Reduced(np.array(bands), np.array([len(bands[0])]), np.array([unit]), np.array([mean - rest.sum()]))
+    return _Reduced(
+        np.array(bands), np.array([len(bands[0])]), np.array([unit]), np.array([mean - rest.sum()])
+    )
 
 
 def _reduce(found: CarrierScores, variants: Ints, weights: Floats, starts: Ints) -> list[_Reduced]:
@@ -83,7 +88,9 @@ def _reduce(found: CarrierScores, variants: Ints, weights: Floats, starts: Ints)
     distinct, places = np.unique(variants, return_inverse=True)
     if len(distinct) <= MOST_EXACT_VARIANTS:
         bands, units, sizes = tridiagonals(found.covariances(distinct), places, weights, starts)
-        return [_Reduced(own, sizes, unit, np.zeros(len(sizes))) for own, unit in zip(bands, units, strict=True)]
+        return [
+            _Reduced(own, sizes, unit, np.zeros(len(sizes))) for own, unit in zip(bands, units, strict=True)
+        ]
 
     def times(fit: Fit, matrix: Floats) -> Floats:
         return weights[:, None] * found.covariance_times(fit, variants, weights[:, None] * matrix)

@@ -188,7 +188,9 @@ def _check_categories(path: Path, masks: Masks, found: Annotations) -> None:
     alike = {name.lower(): name for name in found.categories.names if name not in wanted}
     if misspelt := [name for name in absent if name.lower() in alike]:
         theirs = alike[misspelt[0].lower()]
-        raise InputError(f"{path} has the category {shown(misspelt[0])}, and {found.path} has {shown(theirs)}")
+        raise InputError(
+            f"{path} has the category {shown(misspelt[0])}, and {found.path} has {shown(theirs)}"
+        )
     cause = f"{path}: {found.path} has no category {', '.join(map(shown, absent[:5]))}"
     if len(absent) == len(wanted):
         raise InputError(f"{cause}, but has {', '.join(map(shown, found.categories.names[:5]))}")
@@ -231,7 +233,9 @@ def read_definitions(options: SetOptions) -> Definitions:
     else:
         if named and (unused := sorted({kind for group in named.groups for kind in group.entries})):
             advice = "give it as --anno-file to use them"
-            log.warning(f"{options.set_file}: its {' and '.join(unused)} lines are not used in the tests: {advice}")
+            log.warning(
+                f"{options.set_file}: its {' and '.join(unused)} lines are not used in the tests: {advice}"
+            )
         return Definitions(named, None, masks)
     _refuse_conflicts(annotations)
     if options.mask_def:

@@ -32,7 +32,11 @@ _TASK_VARIANTS = 1024
 
 def _number_columns(statistics: Mapping[str, Floats]) -> dict[str, pa.Array]:
     """Each -log10 p gets its p-value beside it."""
-    twins = {name.replace("neg_log_10_", ""): p_value(values) for name, values in statistics.items() if "neg_log" in name}
+    twins = {
+        name.replace("neg_log_10_", ""): p_value(values)
+        for name, values in statistics.items()
+        if "neg_log" in name
+    }
     return {name: numbers(values) for name, values in (twins | dict(statistics)).items()}
 
 
@@ -65,7 +69,9 @@ class SetChunk:
             own = self._reader.models_for(variants)
             fresh = int((variants > reach).sum())
             wanted = _TASK_VARIANTS * (1 if fresh == len(variants) else 4)
-            if index > first and (own != models or (fresh and held >= wanted) or index - first >= _TASK_VARIANTS):
+            if index > first and (
+                own != models or (fresh and held >= wanted) or index - first >= _TASK_VARIANTS
+            ):
                 yield range(first, index), models
                 first, held, reach, fresh = index, 0, -1, len(variants)
             held, reach, models = held + fresh, max(reach, variants.max()), own
@@ -86,7 +92,10 @@ class SetChunk:
         if found is not None:
             for trait, read in zip(traits, found, strict=True):
                 design, fits = models[trait].design, list(models[trait].fits.values())
-                if len(read.variants) and (rows := self._tester(design, fits, read).rows(members)) is not None:
+                if (
+                    len(read.variants)
+                    and (rows := self._tester(design, fits, read).rows(members)) is not None
+                ):
                     self._rows[trait][sets.start] = rows
         elif is_alone:
             name = self._descriptions["set"][sets.start - self._sets.start].as_py()
@@ -140,11 +149,14 @@ class SetChunk:
         best_tests = np.nan_to_num(tests * (1 - 1e-6 * np.arange(tests.shape[1]))).argmax(axis=1)
         return _number_columns({"gene_neg_log_10_p_value": np.repeat(genes, np.diff(starts))}) | {
             "mask": words(labels["mask"], list(self._definitions.masks)),
-            "domain": texts(self._definitions.domains).take(to_arrow(labels["domain"], labels["domain"] >= 0)),
+            "domain": texts(self._definitions.domains).take(
+                to_arrow(labels["domain"], labels["domain"] >= 0)
+            ),
             "max_maf": words(labels["cut_off"], self._options.max_maf),
             "best_test": texts(self._options.tests).take(to_arrow(best_tests, is_best)),
             "variants": pa.ListArray.from_arrays(
-                to_arrow(np.cumsum(lengths, dtype=np.int32)), pa.concat_arrays([pa.nulls(0, VARIANT), *described])
+                to_arrow(np.cumsum(lengths, dtype=np.int32)),
+                pa.concat_arrays([pa.nulls(0, VARIANT), *described]),
             ),
         }
 

@@ -23,7 +23,9 @@ _SET = np.dtype(
 )
 _NOWHERE = -1  # The chromosome of a set that spans several.
 # One variant in one set. A member outside every domain has -1, and one without a weight of its own has NaN.
-MEMBER = np.dtype([(name, np.int64) for name in ("set", "variant", "category", "domain")] + [("weight", float)])
+MEMBER = np.dtype(
+    [(name, np.int64) for name in ("set", "variant", "category", "domain")] + [("weight", float)]
+)
 _RECORD = ["id", "chromosome", "base_pair_location", "effect_allele", "other_allele"]
 _FEW_FOUND = 0.05
 
@@ -37,7 +39,9 @@ def _spans(firsts: Ints, stops: Ints) -> Ints:
 class Sites:
     """This holds what sets need of the variant records, in file order."""
 
-    def __init__(self, tables: Iterator[pa.Table], wanted: pa.Array, genome: Genome, keep_records: bool) -> None:
+    def __init__(
+        self, tables: Iterator[pa.Table], wanted: pa.Array, genome: Genome, keep_records: bool
+    ) -> None:
         """`wanted` has the distinct IDs that will be looked up."""
         self.genome, self._wanted = genome, wanted
         classes: dict[str, int] = {}
@@ -127,7 +131,9 @@ def _in_regions(sites: Sites, placed: _Placed, regions: Sequence[Region]) -> tup
     numbered = [(sites.numbers.get(sites.genome.canonical(at), _NOWHERE), *span) for at, *span in regions]
     found = [placed.between(*region) for region in numbered]
     used = {sites.chromosomes[members[0]] for members in found if len(members)}
-    return np.unique(np.concatenate(found)), [end for number, *span in numbered if number in used for end in span]
+    return np.unique(np.concatenate(found)), [
+        end for number, *span in numbered if number in used for end in span
+    ]
 
 
 def _listed_ids(definitions: Definitions) -> tuple[pa.Array, Coded]:
@@ -159,7 +165,9 @@ class _Annotator:
         self.counts = {"annotations": 0, "annotations_not_found": 0}
         if annotations and len(sites.locators):
             entries, variants = sites.find(annotations.ids)
-            self._sets = {name: (own, rows) for name, own, rows in _by_set(annotations.sets, entries, variants)}
+            self._sets = {
+                name: (own, rows) for name, own, rows in _by_set(annotations.sets, entries, variants)
+            }
             is_found = np.bincount(entries, minlength=len(annotations.ids)) > 0
             self.counts = {"annotations": len(is_found), "annotations_not_found": int((~is_found).sum())}
             # The genotypes may be one chromosome's, or a small cohort's. But then either they have most variants
@@ -173,7 +181,8 @@ class _Annotator:
                     f"{annotations.path}: only {is_found.sum():,} of its {len(is_found):,} variants are among the"
                     f" genotypes. It has IDs such as {shown(theirs)}, and they have"
                     f" {shown(sites.records(unmatched)['id'][0].as_py())}: make the IDs agree"
-                    + ", or list the variants to test in --extract" * bool(len(entries))
+                    + ", or list the variants to test in --extract"
+                    * bool(len(entries))
                 )
 
     def members(self, name: str, variants: Ints) -> np.ndarray:
@@ -204,7 +213,9 @@ class SetLayout:
         """With `regions`, there are only the sets whose first variant is in one."""
         ids, listed = _listed_ids(definitions)
         annotated = [definitions.annotations.ids] if definitions.annotations and definitions.named else []
-        self.sites = sites = Sites(tables, pc.unique(pa.concat_arrays([ids, *annotated])), genome, options.by_gene)
+        self.sites = sites = Sites(
+            tables, pc.unique(pa.concat_arrays([ids, *annotated])), genome, options.by_gene
+        )
         placed, annotator = _Placed.of(sites), _Annotator(definitions, sites, is_narrowed)
         intervals = definitions.named.regions if definitions.named else {}
         entries, found = sites.find(ids)
@@ -214,7 +225,12 @@ class SetLayout:
         )
         self.in_masks = definitions.in_masks()
         self._names: list[str] = []
-        members, rows, stop, is_wanted = [np.empty(0, MEMBER)], [], len(placed.variants), self.in_masks.any(axis=1)
+        members, rows, stop, is_wanted = (
+            [np.empty(0, MEMBER)],
+            [],
+            len(placed.variants),
+            self.in_masks.any(axis=1),
+        )
         for name, variants, span in named:
             own = annotator.members(name, variants)
             if len(own := own[is_wanted[own["category"]] & (own["weight"] != 0)]):
@@ -237,11 +253,15 @@ class SetLayout:
         self.sizes = self._sets["stop"] - self._sets["first"]
 
         unplaced = len(sites.locators) - len(placed.variants)
-        listed_sets, listed_ids = len(intervals) + len(listed.names), len(pc.unique(ids)) if definitions.named else 0
+        listed_sets, listed_ids = (
+            len(intervals) + len(listed.names),
+            len(pc.unique(ids)) if definitions.named else 0,
+        )
         self.counts = annotator.counts | {
             "unplaced_variants": unplaced if options.window or intervals else 0,
             "listed_variants": listed_ids,
-            "listed_variants_not_found": listed_ids and listed_ids - len(pc.unique(ids.take(to_arrow(entries)))),
+            "listed_variants_not_found": listed_ids
+            and listed_ids - len(pc.unique(ids.take(to_arrow(entries)))),
             "named_sets": listed_sets,
             "named_sets_without_variants": listed_sets - len(rows),
         }
@@ -257,9 +277,15 @@ class SetLayout:
         """Return the MEMBERs of some sets, one set after another."""
         own = self._sets[sets.start : sets.stop]
         places = _spans(own["first"], own["stop"])
-        members, is_named = np.full(len(places), np.array((0, 0, 0, -1, np.nan), MEMBER)), places >= self._first_named
+        members, is_named = (
+            np.full(len(places), np.array((0, 0, 0, -1, np.nan), MEMBER)),
+            places >= self._first_named,
+        )
         members[is_named] = self._named_members[places[is_named] - self._first_named]
-        members["set"], members["variant"] = np.repeat(sets, own["stop"] - own["first"]), self._variants[places]
+        members["set"], members["variant"] = (
+            np.repeat(sets, own["stop"] - own["first"]),
+            self._variants[places],
+        )
         return members
 
     def columns(self, first: int, stop: int) -> dict[str, pa.Array]:

@@ -59,10 +59,14 @@ class Reading(NamedTuple):
 class SetReader:
     """This reads variants, and keeps the carriers of those that pass the filters in each trait's samples."""
 
-    def __init__(self, blocks: Blocks, sites: Sites, filters: QualityOptions, cut_offs: Sequence[str]) -> None:
+    def __init__(
+        self, blocks: Blocks, sites: Sites, filters: QualityOptions, cut_offs: Sequence[str]
+    ) -> None:
         self.blocks, self._sites, self._filters, self._cut_offs = blocks, sites, filters, cut_offs
         self._treatments = blocks.treatment_codes(sites.class_names, sites.classes)
-        self._counter = cache(lambda design: blocks.kernel.Counter(design.samples, len(blocks.source.samples)))
+        self._counter = cache(
+            lambda design: blocks.kernel.Counter(design.samples, len(blocks.source.samples))
+        )
         copies = map(sites.genome.copies, sites.class_names)
         self._strictness = np.array([_STRICTNESS.get(kind, 0) for kind in copies], int)
 

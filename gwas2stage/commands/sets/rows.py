@@ -36,7 +36,10 @@ class Rows(NamedTuple):
         names = [f"{test}_{name}" for test in tests for name in (*SET_TESTS[test], "neg_log_10_p_value")]
         return cls(
             np.concatenate([np.empty(0, ROW), *(piece.labels for piece in pieces)]),
-            {name: np.hstack([np.empty((fits, 0)), *(piece.statistics[name] for piece in pieces)]) for name in names},
+            {
+                name: np.hstack([np.empty((fits, 0)), *(piece.statistics[name] for piece in pieces)])
+                for name in names
+            },
         )
 
     @property
@@ -46,7 +49,9 @@ class Rows(NamedTuple):
 
     def neg_log10(self, fit: int) -> Floats:
         """Return the -log10 p of one fit, as (rows, tests)."""
-        tests = [values[fit] for name, values in self.statistics.items() if name.endswith("neg_log_10_p_value")]
+        tests = [
+            values[fit] for name, values in self.statistics.items() if name.endswith("neg_log_10_p_value")
+        ]
         return np.column_stack(tests)
 
     def by_gene(self, fit: int) -> Floats:
@@ -83,7 +88,9 @@ class Tester:
 
     def _present(self, members: np.ndarray) -> np.ndarray:
         """Keep the members that were read, in order, and make each `variant` its place among those."""
-        places = np.minimum(np.searchsorted(self._read.variants, members["variant"]), len(self._read.variants) - 1)
+        places = np.minimum(
+            np.searchsorted(self._read.variants, members["variant"]), len(self._read.variants) - 1
+        )
         kept = np.flatnonzero(self._read.variants[places] == members["variant"])
         kept = kept[np.lexsort((places[kept], members["set"][kept]))]
         members = members[kept]
@@ -116,14 +123,20 @@ class Tester:
         variants, weights, sizes = members["variant"], members["weight"], labels["n_variants"]
         seen: dict[bytes, int] = {}
         spans = enumerate(pairwise([0, *np.cumsum(sizes).tolist()]))
-        firsts = [seen.setdefault(variants[a:b].tobytes() + weights[a:b].tobytes(), row) for row, (a, b) in spans]
+        firsts = [
+            seen.setdefault(variants[a:b].tobytes() + weights[a:b].tobytes(), row) for row, (a, b) in spans
+        ]
         is_new = np.arange(len(labels)) == firsts
         kept = np.repeat(is_new, sizes)
         sets = Members(np.append(0, np.cumsum(sizes[is_new])), variants[kept], weights[kept])
         is_ultra_rare = self._read.counts[sets.variants] <= self._options.ultra_rare_count * (1 + 1e-12)
-        tests = SetTests(self._found, self._read.frequencies, sets, is_ultra_rare, self._options.weights == "flat")
+        tests = SetTests(
+            self._found, self._read.frequencies, sets, is_ultra_rare, self._options.weights == "flat"
+        )
         places = (np.cumsum(is_new) - 1)[firsts]
-        return Rows(labels, {name: values[:, places] for name, values in tests.columns(self._options.tests).items()})
+        return Rows(
+            labels, {name: values[:, places] for name, values in tests.columns(self._options.tests).items()}
+        )
 
     def rows(self, members: np.ndarray) -> Rows | None:
         """Test the sets of these MEMBERs. Return None if they have no row."""

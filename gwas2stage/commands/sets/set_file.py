@@ -111,7 +111,9 @@ def read_groups(path: Path, rows: Iterable[Row]) -> NamedSets:
         elif name in latest and len(entries) == count:
             latest[name].entries[kind] = line, entries
         else:
-            raise fault(path, line, f"{len(entries):,} entries for the {count:,} variants of {shown(name)} above")
+            raise fault(
+                path, line, f"{len(entries):,} entries for the {count:,} variants of {shown(name)} above"
+            )
     return NamedSets({}, dict(variant_ids), groups)
 
 

@@ -21,7 +21,9 @@ VARIANT = pa.struct(
     {"id": TEXT, "chromosome": TEXT, "base_pair_location": COUNT}
     | dict.fromkeys(["effect_allele", "other_allele", "annotation"], TEXT)
     | dict.fromkeys(["minor_allele_count", "minor_allele_frequency", "beta", "standard_error"], NUMBER)
-    | dict.fromkeys(["p_value", "neg_log_10_p_value", "p_value_without", "neg_log_10_p_value_without"], NUMBER)
+    | dict.fromkeys(
+        ["p_value", "neg_log_10_p_value", "p_value_without", "neg_log_10_p_value_without"], NUMBER
+    )
 )
 _NAMING = ["trait", "approach", "set"]
 
