@@ -81,7 +81,7 @@ def _pool(
     out_samples: Ints,
     out_values: Floats,
 ) -> None:
-    """`people` holds zeros between sets. Within one, it has each greatest dosage, or minus a count of gaps."""
+    """`people` is zero between sets. Within one, it has each greatest dosage, or minus a count of gaps."""
     end = 0
     for index in range(len(set_starts) - 1):
         first = listed = end

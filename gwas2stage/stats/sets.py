@@ -14,7 +14,7 @@ from gwas2stage.stats.spectrum import Spectra, spectra
 from gwas2stage.stats.tails import LN10, neg_log10_p, p_value
 
 _CANCELLED_SHARE = 1e-8
-# Cauchy's transform of a p-value near 1 falls without bound, and would cancel any signal. At 0.999 it is -318.
+# Cauchy's transform of a p-value near 1 falls without bound, and would cancel any signal. So it is capped.
 _LEAST_NEG_LOG10_P = -math.log10(0.999)
 _DEEP = 200  # From this -log10 p on, the Cauchy tail is the reciprocal of its point.
 

@@ -3,7 +3,7 @@
 For m weighted scores with sum of squares Q and sum B, the statistics are Q + B^2 rho / (1 - rho), and B^2.
 If t is their least p-value and q(rho) the quantile of each at t, then with z = B / sd(B),
 
-    p = t + 2 x the integral, from 0 to z's own quantile, of phi(z) P(Q > min(q(rho) - B^2 rho / (1 - rho)) | z).
+    p = t + 2 x the integral of phi(z) P(Q > least of q(rho) - B^2 rho / (1 - rho) | z), up to z's quantile.
 
 Given z, Q is a noncentral mixture of chi-squared variables, so neither it nor a quantile needs matched
 moments. The covariance's last coordinate is B / sqrt(m), so each rho changes its last row alone.

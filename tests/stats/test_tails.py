@@ -6,7 +6,7 @@ import pytest
 from scipy import linalg, stats
 
 from gwas2stage.stats.inflation import BINS, bins_of, lambda_gc
-from gwas2stage.stats.mixture import neg_log10_tails, tridiagonals
+from gwas2stage.stats.mixture import Mixtures, tridiagonals
 from gwas2stage.stats.tails import neg_log10_p
 from tests.stats.exact import exact_tail
 
@@ -15,14 +15,13 @@ mpmath.mp.dps = 40
 
 def neg_log10_tail(weights, points):
     """For a matrix with these eigenvalues: a full one, unless that would be slow."""
-    unit, starts = weights.max(), np.array([0, len(weights)])
-    reduced = np.array([[weights / unit, np.zeros(len(weights))]])
-    if len(weights) < 600:
-        rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(len(weights), len(weights))))[0]
-        reduced, unit, _ = tridiagonals(
-            (rotation * weights @ rotation.T)[None], np.arange(len(weights)), starts
-        )
-    return neg_log10_tails(reduced, starts, np.zeros(len(points), int), points[:, None] / unit)[:, 0]
+    size, unit, bands = len(weights), 1, np.array([weights, np.zeros(len(weights))])
+    if size < 600:
+        rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
+        matrix = rotation * weights @ rotation.T
+        [bands], [[unit]], _ = tridiagonals(matrix[None], np.arange(size), np.ones(size), np.array([0, size]))
+    mixtures = Mixtures.of(bands.copy(), np.zeros(len(points), int), np.full(len(points), size))
+    return mixtures.tails(points / unit).log_p / -np.log(10)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -34,12 +33,16 @@ def test_tridiagonal_parts_keep_their_eigenvalues_and_sums(seed):
     matrices *= rng.choice([1e-190, 1, 1e190])
     parts = [rng.permutation(70)[:size] for size in (70, 1, 2, 3, 4, 5, 8, 33)]
     starts = np.cumsum([0, *map(len, parts)])
-    reduced, units, sums = tridiagonals(matrices, np.concatenate(parts), starts)
+    weights = rng.uniform(0.5, 2, 70)
+    members = np.concatenate(parts)
+    bands, units, _ = tridiagonals(matrices, members, weights[members], starts)
     for index, part in np.ndindex(units.shape):
-        matrix = matrices[index][np.ix_(parts[part], parts[part])] / units[index, part]
-        diagonal, beside = reduced[index, :, starts[part] : starts[part + 1]]
-        assert beside[0] == 0 and sums[index, part] / units[index, part] == pytest.approx(matrix.sum())
-        found = linalg.eigvalsh_tridiagonal(diagonal, beside[1:])
+        matrix = (matrices[index] * np.outer(weights, weights))[np.ix_(parts[part], parts[part])] / units[
+            index, part
+        ]
+        diagonal, beside = bands[index, :, starts[part] : starts[part + 1]]
+        assert beside[0] == 0 and diagonal[-1] * len(matrix) == pytest.approx(matrix.sum())
+        found = linalg.eigvalsh_tridiagonal(diagonal, np.sqrt(beside[1:]))
         np.testing.assert_allclose(found, np.linalg.eigvalsh(matrix), rtol=0, atol=1e-13)
 
 

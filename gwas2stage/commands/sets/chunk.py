@@ -41,7 +41,7 @@ def _number_columns(statistics: Mapping[str, Floats]) -> dict[str, pa.Array]:
 
 
 class SetChunk:
-    """This holds consecutive sets, and their rows for every trait and approach. A set's rows stay together."""
+    """This holds consecutive sets, and their rows for every trait and approach."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class SetChunk:
         self._most_carriers = min(allowed_memory() // _CARRIER_BYTES, _INDEXABLE_CARRIERS)
 
     def _neighbours(self) -> Iterator[tuple[range, Models]]:
-        """Yield runs of sets with one null model, cut where no set spans the cut if that comes soon enough."""
+        """Yield runs of sets with one null model. Where it can, a run ends where no set spans the cut."""
         first, held, reach, models = self._sets.start, 0, -1, self._study.models
         for index in self._sets:
             variants = self._layout.variants(index)
@@ -100,8 +100,8 @@ class SetChunk:
         elif is_alone:
             name = self._descriptions["set"][sets.start - self._sets.start].as_py()
             raise InputError(
-                f"the set {name!r} has over {most:,} calls that are missing or have a minor allele, which is too"
-                f" many for {format_bytes(most * _CARRIER_BYTES)} of memory: lower --max-maf or --geno"
+                f"the set {name!r} has over {most:,} calls that are missing or have a minor allele, which"
+                f" would take over {format_bytes(most * _CARRIER_BYTES)}: lower --max-maf or --geno"
             )
         else:  # Halve the traits first, and then the sets.
             halved = traits if len(traits) > 1 else sets

@@ -170,16 +170,16 @@ class _Annotator:
             }
             is_found = np.bincount(entries, minlength=len(annotations.ids)) > 0
             self.counts = {"annotations": len(is_found), "annotations_not_found": int((~is_found).sum())}
-            # The genotypes may be one chromosome's, or a small cohort's. But then either they have most variants
-            # of the sets that they reach, or many of their own are annotated.
+            # The genotypes may be one chromosome's, or a small cohort's. But then either they have most
+            # variants of the sets that they reach, or many of their own are annotated.
             reached = np.isin(annotations.sets.codes, annotations.sets.codes[entries])
             few = is_found.sum() < _FEW_FOUND * min(len(is_found), len(sites.locators))
             if not len(entries) or (few and not is_narrowed and is_found[reached].mean() < 0.5):
                 theirs = annotations.ids[int(is_found.argmin())].as_py()
                 unmatched = np.bincount(variants, minlength=len(sites.locators)).argmin(keepdims=True)
                 raise InputError(
-                    f"{annotations.path}: only {is_found.sum():,} of its {len(is_found):,} variants are among the"
-                    f" genotypes. It has IDs such as {shown(theirs)}, and they have"
+                    f"{annotations.path}: only {is_found.sum():,} of its {len(is_found):,} variants are"
+                    f" among the genotypes. It has IDs such as {shown(theirs)}, and they have"
                     f" {shown(sites.records(unmatched)['id'][0].as_py())}: make the IDs agree"
                     + ", or list the variants to test in --extract"
                     * bool(len(entries))
@@ -240,7 +240,7 @@ class SetLayout:
                 stop += len(own)
                 members.append(own)
                 self._names.append(name)
-        # The windows' variants come first. They may be a whole genome's, so they have no annotations in memory.
+        # The windows' variants come first. They may be a whole genome's, so they are not held as MEMBERs.
         self._named_members, self._first_named = np.concatenate(members), len(placed.variants)
         self._variants = np.concatenate([placed.variants, self._named_members["variant"]])
         sets = np.concatenate([*map(placed.windows, options.window), np.array(rows, _SET)])

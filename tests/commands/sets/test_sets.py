@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from gwas2stage.commands.sets import chunk as set_chunk
-from gwas2stage.commands.sets import reader as set_reader
+from gwas2stage.stats import spectrum
 from tests import naive
 from tests.commands.support import both_kernels, rows, with_gaps, with_x
 from tests.support import assert_same_results, make_study, read_summary, refusal, succeed
@@ -177,25 +177,60 @@ def test_hits_are_past_bonferroni_for_their_window_size(rare):
     assert np.minimum(hits.skat_p_value, hits.burden_p_value).is_monotonic_increasing
 
 
-def test_a_set_of_20000_variants_gets_a_status_and_its_burden(tmp_path):
-    study = make_study(tmp_path, samples=120, variants=20_010, missing=0, frequencies=(0.05, 0.1))
-    study.bim.loc[20_000:, "chromosome"] = "2"
-    huge, small = rows(
-        study.write().run("sets", "--window", 10**8, *WIDE, "--weights", "flat"), "normal", "Resid-Adj"
-    ).itertuples()
-    assert (huge.status, small.status) == ("too_many_variants", "ok") and np.isnan(huge.skat_p_value)
-    assert huge.burden_beta == pytest.approx(
-        naive_set(study, "normal", "Resid-Adj", range(20_000))[1], rel=1e-6
+def test_a_set_of_6000_variants_is_tested(tmp_path):
+    """With few samples, the eigenvalues come from the samples' side, and the sketch holds them all."""
+    study = make_study(tmp_path, samples=120, variants=6000, missing=0, frequencies=(0.05, 0.1))
+    options = [
+        "--window",
+        10**8,
+        *WIDE,
+        "--weights",
+        "flat",
+        "--pheno-name",
+        "normal",
+        "--approach",
+        "Resid-Adj",
+    ]
+    [huge] = study.run("sets", *options).itertuples()
+    assert_set(huge, naive_set(study, "normal", "Resid-Adj", range(6000)))
+    design = naive.design_matrix(study.covar)
+    left, null = (
+        naive.residuals(values, design) for values in (study.genotypes, study.pheno.normal.to_numpy())
     )
+    draws = np.random.default_rng(0).chisquare(1, (40_000, 120)) @ np.linalg.eigvalsh(left @ left.T)
+    exceeding = draws > huge.skat_q * (null @ null) / (120 - design.shape[1])
+    assert huge.status == "ok" and huge.skat_p_value == pytest.approx(exceeding.mean(), abs=0.01)
 
 
-def test_too_many_carriers_split_the_work_and_then_get_a_status(study, monkeypatch):
-    options = ["--window", "500,100000", *WIDE]
+@pytest.mark.parametrize("model", [[], ["--variance-group", "clinic"]])
+def test_the_sketch_of_a_huge_set_is_close_to_its_exact_tests(tmp_path, monkeypatch, model):
+    study = make_study(tmp_path, samples=1000, variants=900, missing=0, frequencies=(0.001, 0.02))
+    effects = np.random.default_rng(1).normal(0.02, 0.2, 900)
+    study.pheno["normal"] += study.genotypes @ effects
+    options = [
+        "--window",
+        10**8,
+        *WIDE,
+        "--set-tests",
+        "skat,skato,burden",
+        "--approach",
+        "Resid-Adj",
+        *model,
+    ]
+    exact = study.write().run("sets", *options).filter(like="neg_log")
+    monkeypatch.setattr(spectrum, "MOST_EXACT_VARIANTS", 100)
+    sketched = study.run("sets", *options).filter(like="neg_log")
+    assert exact.max(axis=None) > 5 and not sketched.equals(exact)
+    np.testing.assert_allclose(sketched, exact, rtol=0.01, atol=0.005)
+
+
+def test_many_carriers_split_the_work_and_too_many_for_the_memory_are_refused(study, monkeypatch):
+    options = ["--window", "500,100000", *WIDE, "--approach", "Resid-Adj"]
     whole = study.run("sets", *options)
-    monkeypatch.setattr(set_reader, "MAX_CARRIERS", 1000)
-    split = study.run("sets", *options)
-    assert_same_results(split[split.window == 500], whole[whole.window == 500], 1e-9)
-    assert set(split.status[split.window > 500]) == {"too_many_carriers"} < set(set_chunk.STATUSES)
+    monkeypatch.setattr(set_chunk, "TASK_CARRIERS", 1000)
+    assert_same_results(study.run("sets", *options), whole, 1e-9)
+    monkeypatch.setattr(set_chunk, "allowed_memory", lambda: 100_000)
+    assert "'1:1-100000' has over" in refusal("sets", *study.inputs, *options, "--out", study.directory / "o")
 
 
 def test_a_burden_that_cancels_has_a_status(study):
