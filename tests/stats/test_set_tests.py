@@ -42,7 +42,7 @@ def test_skato_is_the_simulated_chance_of_its_least_p_value(size, shared, spread
     assert (np.abs(found - levels) < 4 * np.sqrt(levels * (1 - levels) / draws)).all()
 
 
-@pytest.mark.parametrize("scores", [(2.0, -1.0), (22.5, 3.0), (20.0, 12.0), (5.0, -21.0)])
+@pytest.mark.parametrize("scores", [(2.0, -1.0), (22.5, 3.0), (20.0, 12.0), (5.0, -22.0)])
 def test_skato_of_two_variants_is_exact_at_1e_100(scores):
     """In polar coordinates, the chance of passing a radius r is exp(-r^2 / 2), which leaves the angle."""
     covariance, angles = np.array([[1, 0.2], [0.2, 0.5]]), (np.arange(20_000) + 0.5) * np.pi / 20_000

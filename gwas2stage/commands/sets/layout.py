@@ -176,7 +176,7 @@ class _Annotator:
             few = is_found.sum() < _FEW_FOUND * min(len(is_found), len(sites.locators))
             if not len(entries) or (few and not is_narrowed and is_found[reached].mean() < 0.5):
                 theirs = annotations.ids[int(is_found.argmin())].as_py()
-                unmatched = np.bincount(variants, minlength=len(sites.locators)).argmin(keepdims=True)
+                unmatched = np.bincount(variants, minlength=len(sites.locators)).argmin(0, keepdims=True)
                 raise InputError(
                     f"{annotations.path}: only {is_found.sum():,} of its {len(is_found):,} variants are"
                     f" among the genotypes. It has IDs such as {shown(theirs)}, and they have"
@@ -229,7 +229,7 @@ class SetLayout:
             [np.empty(0, MEMBER)],
             [],
             len(placed.variants),
-            self.in_masks.any(axis=1),
+            self.in_masks.sum(axis=1) > 0,
         )
         for name, variants, span in named:
             own = annotator.members(name, variants)

@@ -83,5 +83,5 @@ class SetScheme(Scheme):
             for stratum, window in enumerate(self._windows)
             for test, name in enumerate(self.tests)
         ]
-        hits = passing.any(axis=0)
+        hits = np.logical_or.reduce(passing)
         return Tally(rows, candidates.filter(to_arrow(hits)), np.fmax.reduce(tests)[hits])
