@@ -11,9 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gwas2stage.text.cells import MISSING_SPELLINGS, are_filled
+from gwas2stage.arrays import Floats, to_arrow
+from gwas2stage.text.cells import are_filled
 from gwas2stage.text.lines import BLANKS, MAX_LINE_LENGTH, TextFile
 
+# Arrow builds a search tree of these for every column. It reads NaN itself, and a rarer one comes as text.
+_COMMONLY_MISSING = ["", ".", "NA", "N/A", "na", "None", "NONE"]
 _UNEVEN_GAPS = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
 
 
@@ -40,14 +43,15 @@ class _Parser:
             ),
             pyarrow.csv.ParseOptions(delimiter=delimiter),
             pyarrow.csv.ConvertOptions(
-                column_types=types, include_columns=list(types), null_values=MISSING_SPELLINGS
+                column_types=types, include_columns=list(types), null_values=_COMMONLY_MISSING
             ),
         )
 
     def without_blank_rows(self, piece: bytes) -> bytes:
         return self._blank_rows.sub(b"", piece)
 
-    def parse(self, piece: bytes) -> pa.Table | None:
+    def parse(self, piece: bytes) -> tuple[list[pa.ChunkedArray], Floats] | None:
+        """The columns of text, and the numbers as one (columns, rows) array, since there may be thousands."""
         quoted = b'"' in piece
         if self._delimiter == BLANKS and not quoted:
             piece = _single_spaced(piece)
@@ -59,16 +63,22 @@ class _Parser:
             return None
         if quoted and len(table) != piece.strip(b"\r\n").count(b"\n") + 1:  # A quote may have swallowed rows.
             return None
-        columns, filled = table.columns, np.zeros(len(table), bool)
-        for index, at in enumerate((*self._text, *self._surplus)):
-            columns[index] = cells = pc.utf8_trim_whitespace(columns[index])
+        columns, filled = [], np.zeros(len(table), bool)
+        for at in (*self._text, *self._surplus):
+            columns.append(cells := pc.utf8_trim_whitespace(table[str(at)]))
             has_text = are_filled(cells)
             if at in self._surplus and has_text.any():
                 return None
             if quoted and pc.any(pc.match_substring_regex(cells, '^"|[\r\n]')).as_py():
                 return None
             filled |= has_text
-        return pa.Table.from_arrays(columns, schema=table.schema) if filled.all() else None
+        if not filled.all():
+            return None
+        numbers = table.select(range(len(columns), table.num_columns))
+        if not (numbers.num_columns and numbers.num_rows):
+            return columns, np.empty((numbers.num_columns, len(table)))
+        (batch,) = numbers.combine_chunks().to_batches()
+        return columns, batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
 
 
 def read_regular(
@@ -93,5 +103,8 @@ def read_regular(
         parts.append(part)
     if not parts:
         return None
-    table = pa.concat_tables(parts)
-    return {at: table[str(at)] for at in (*text, *floats)}
+    words, numbers = zip(*parts, strict=True)
+    columns = {at: [chunk for own in words for chunk in own[index].chunks] for index, at in enumerate(text)}
+    found = {at: pa.chunked_array(chunks, pa.string()) for at, chunks in columns.items()}
+    rows = zip(floats, np.concatenate(numbers, axis=1), strict=True)
+    return found | {at: pa.chunked_array([to_arrow(values)]) for at, values in rows}

@@ -218,6 +218,7 @@ class TextTable(Table):
                 self._file, self.delimiter, first_line, width, len(self.names), wanted - floats, floats
             )
             if columns is not None:
+                pa.default_memory_pool().release_unused()
                 return columns
         return self._read_by_row(sorted(wanted))
 
