@@ -78,7 +78,8 @@ class _Command(click.Command):
         self.sections = {group.title: list(map(_click_option, fields(group))) for group in declared.groups}
         parameters: list[click.Parameter] = [item for section in self.sections.values() for item in section]
         if usage := declared.arguments:
-            parameters.append(click.Argument(["words"], metavar=usage, nargs=-1 if "..." in usage else 1))
+            count = -1 if "..." in usage else 1
+            parameters.append(click.Argument(["words"], name != "submit", metavar=usage, nargs=count))
 
         def call(words: Any = (), **options: Any) -> None:
             if options.get("out", "") is None and name in ("scan", "sets"):  # Only Python may do without.

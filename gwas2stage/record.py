@@ -221,6 +221,17 @@ class Resources:
     peak_memory_bytes: int
 
 
+@dataclass(frozen=True)
+class JoinedRun:
+    """This run of `scan` or `sets` is one of those that `merge` joined."""
+
+    command: str
+    inputs: list[dict[str, Any]]
+    saved_null_models: dict[str, Any] | None
+    traits: list[str]
+    chromosomes: list[str]
+
+
 @dataclass(kw_only=True)
 class RunRecord(StudyRecord):
     """A run of `scan` or `sets`. The fields from `finished` on are filled in when it finishes."""
@@ -234,6 +245,7 @@ class RunRecord(StudyRecord):
     table: str
     windows: list[int | None] | None = _optional()  # For `sets`. None stands for the named sets.
     chromosomes: list[str] = field(default_factory=list)  # The canonical names of those that were read.
+    joined: list[JoinedRun] | None = _optional()
     finished: str = ""
     warnings: dict[str, int] = field(default_factory=dict)
     resources: Resources = Resources(1, 0, 0.0, 0)

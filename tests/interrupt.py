@@ -18,7 +18,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         "scipy.special",
-        *(f"gwas2stage.commands.{name}" for name in ("scan.command", "sets.command", "merge")),
+        *(f"gwas2stage.commands.{name}" for name in ("scan.command", "sets.command", "merge.command")),
     ]
 )
 

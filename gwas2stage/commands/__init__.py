@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gwas2stage.commands.export.options import ExportOptions
 from gwas2stage.commands.grm.options import GRM_GROUPS
 from gwas2stage.commands.loci.options import GROUPS as LOCI_GROUPS
+from gwas2stage.commands.merge.options import MergeOptions
 from gwas2stage.commands.report.options import ReportOptions
 from gwas2stage.commands.scan.options import GROUPS as SCAN_GROUPS
 from gwas2stage.commands.sets.options import GROUPS as SETS_GROUPS
@@ -67,7 +68,11 @@ COMMANDS = {
         f"--bfile cohort {_TABLES} --out null.zip",
     ),
     "merge": Command(
-        "merge", "Check the shards in DIR and finish the run.", (CommonOptions,), "results", "DIR"
+        "merge.command",
+        "Check the shards in DIR and finish the run, or join finished runs into --out.",
+        (MergeOptions, CommonOptions),
+        "chr1 chr2 chrX --out genome",
+        "DIR...",
     ),
     "submit": Command(
         "submit.command",

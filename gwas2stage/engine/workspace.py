@@ -3,6 +3,7 @@
     DIR/gwas2stage-unfinished/
         null.zip               the null models of a submitted run
         shards/I-of-N.json     what a shard has finished. An unsharded run is shard 1 of 1
+        shards/CRC.record      what run.json will say, which is too large to save with each state
         FINGERPRINT-N/         the parts and tallies of all N shards with those inputs and options
         staged/OWNER/          a finished run on its way into DIR, and the old result on its way out
 
@@ -60,6 +61,7 @@ class ShardState:
     counts: dict[str, int] = field(default_factory=dict)
     resources: dict[str, Any] = field(default_factory=dict)
     log: list[str] = field(default_factory=list)
+    record_crc32: int = 0  # It names the file that holds the record.
     coverage: list[Any] = field(default_factory=list)  # As `Source.coverage` gives it.
 
     @property
@@ -108,6 +110,9 @@ class Workspace:
     def state_path(self, shard: Shard) -> Path:
         return self._states / f"{shard.number}-of-{shard.total}.json"
 
+    def _record_path(self, crc32: int) -> Path:
+        return self._states / f"{crc32:08x}.record"
+
     def check_replaceable(self, table: str, overwrite: bool, files: Sequence[str] = ()) -> None:
         self.complete_publishing()
         record = read_record(self.directory)
@@ -143,7 +148,11 @@ class Workspace:
             self.discard(earlier)
         for folder in (self._states, self.parts_folder(state)):
             folder.mkdir(parents=True, exist_ok=True)
+        text = json.dumps(state.record.to_json()).encode()
+        state.record_crc32 = zlib.crc32(text)
         with self.in_use(state):
+            with replacing(self._record_path(state.record_crc32)) as temporary:
+                temporary.write_bytes(text)
             sync(self.root)
             sync(self.directory)
 
@@ -163,7 +172,7 @@ class Workspace:
         )
 
     def save(self, state: ShardState) -> None:
-        text = json.dumps(vars(state) | {"record": state.record.to_json()}).encode()
+        text = json.dumps(vars(state) | {"record": None}).encode()
         with replacing(self.state_path(state.shard)) as temporary:
             temporary.write_bytes(b'{"crc32": %d, "state": %b}' % (zlib.crc32(text), text))
 
@@ -174,7 +183,10 @@ class Workspace:
             if zlib.crc32(json.dumps(state := saved["state"]).encode()) == saved["crc32"]:
                 for kind in ("parts", "tallies"):
                     state[kind] = {name: Checksum(*numbers) for name, numbers in state[kind].items()}
-                return ShardState(**state | {"shard": shard, "record": RunRecord.from_json(state["record"])})
+                text = self._record_path(state["record_crc32"]).read_bytes()
+                if zlib.crc32(text) == state["record_crc32"]:
+                    record = RunRecord.from_json(json.loads(text))
+                    return ShardState(**state | {"shard": shard, "record": record})
         return None
 
     def discard(self, state: ShardState) -> None:
@@ -226,7 +238,7 @@ class Workspace:
             for name in ("", _NEW, _OLD, _SPENT):
                 (staging / owner / name).mkdir()
             yield staging / owner / _NEW
-            (staging / owner / _NEW / RECORD).write_text(json.dumps(record.to_json(), indent=1) + "\n")
+            (staging / owner / _NEW / RECORD).write_text(record.to_text())
             for path in (
                 *(staging / owner / _NEW).iterdir(),
                 staging / owner / _NEW,
@@ -244,7 +256,7 @@ class Workspace:
             raise InputError(f"{self.directory}: cannot be written: {reason}") from None
         finally:
             remove(staging)
-            self._remove_if_empty()  # The staging folder may have kept a faster process from doing so.
+            self.remove_if_empty()  # The staging folder may have kept a faster process from doing so.
 
     def complete_publishing(self) -> bool:
         """Finish what a killed command began, and say whether one had."""
@@ -256,7 +268,7 @@ class Workspace:
             with uninterrupted():
                 _move(begun, own := self._staged / secrets.token_hex(6))
                 self._publish(own)
-        self._remove_if_empty()
+        self.remove_if_empty()
         return True
 
     def _publish(self, own: Path) -> None:
@@ -282,7 +294,7 @@ class Workspace:
                 _move(own / _NEW / SUMMARY, self.directory / SUMMARY)
                 sync(self.directory)
             remove(own)
-        self._remove_if_empty()
+        self.remove_if_empty()
 
     def _take_parts(self, record: RunRecord, own: Path) -> None:
         """Out of the reach of any process that still writes, and without tallies or abandoned attempts."""
@@ -293,13 +305,13 @@ class Workspace:
         if not listed <= present:
             (own / _NEW).rename(own / _SPENT / _NEW)
             remove(own)
-            self._remove_if_empty()
+            self.remove_if_empty()
             raise self._overtaken()
         for name in present - listed:
             remove(folder / name)
         sync(folder)
 
-    def _remove_if_empty(self) -> None:
+    def remove_if_empty(self) -> None:
         for folder in (self._staged, self.root):
             with suppress(OSError):
                 folder.rmdir()

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gwas2stage.errors import UsageError
-from gwas2stage.options.declare import Options, choice, many, number, option, path
+from gwas2stage.options.declare import Options, choice, id_files, many, number, option, path
+from gwas2stage.options.in_memory import variant_files
 
 MAX_POSITION = 2**53
 
@@ -63,8 +64,8 @@ class VariantOptions(Options):
     """These options choose variants by their records alone."""
 
     title = "Variant filters"
-    extract: tuple[Path, ...] = many("FILE", "Use only the variant IDs listed.", path)
-    exclude: tuple[Path, ...] = many("FILE", "Leave out the variant IDs listed.", path)
+    extract: tuple[Path, ...] = id_files("Use only the variant IDs listed.", variant_files)
+    exclude: tuple[Path, ...] = id_files("Leave out the variant IDs listed.", variant_files)
     chr: tuple[str, ...] = many("LIST", "Use only these chromosomes, such as 1-22,X.")
     region: Region | None = option("CHR:START-END", "Use only this region, both ends included.", _region)
 

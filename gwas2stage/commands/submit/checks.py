@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gwas2stage.commands.fit import FitRequest
-from gwas2stage.commands.merge import load_states, shard_faults
+from gwas2stage.commands.merge.shards import load_states, shard_faults
 from gwas2stage.commands.scan.catalogue import check_filters
 from gwas2stage.commands.sets.command import check_set_files
 from gwas2stage.commands.sets.options import SetOptions

@@ -8,7 +8,7 @@ from typing import Any
 
 from gwas2stage.commands import COMMANDS
 from gwas2stage.commands.fit import FitRequest
-from gwas2stage.commands.merge import as_ranges, load_states
+from gwas2stage.commands.merge.shards import as_ranges, load_states
 from gwas2stage.commands.submit import slurm
 from gwas2stage.commands.submit.checks import Remaining, check_inputs, remaining_work
 from gwas2stage.commands.submit.options import SlurmOptions

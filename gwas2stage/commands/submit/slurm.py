@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gwas2stage.commands.merge import as_ranges
+from gwas2stage.commands.merge.shards import as_ranges
 from gwas2stage.commands.submit.options import SlurmOptions
 from gwas2stage.errors import InputError
 from gwas2stage.files import replacing

@@ -1,22 +1,18 @@
-"""`merge`: check the shards in a directory, and finish their run."""
+"""The shards in a directory are checked, and become their run's result."""
 
 from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
-from os import PathLike
-from typing import Any
 
 from gwas2stage.engine.finish import finish
 from gwas2stage.engine.workspace import ShardState, Workspace
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.source import Stretch
-from gwas2stage.options.declare import path, refuse_unknown
-from gwas2stage.options.run import CommonOptions, Shard
-from gwas2stage.progress import log, messages, transcript
+from gwas2stage.options.run import Shard
+from gwas2stage.progress import log
 from gwas2stage.record import (
     RunRecord,
 )
-from gwas2stage.resources import allowed_cpus, thread_limit
 from gwas2stage.results.finished import Results
 
 
@@ -59,6 +55,7 @@ def load_states(workspace: Workspace) -> dict[Shard, ShardState]:
             # A shard that sees no X or Y fits no models for it.
             shared.chromosome_x_null_models |= state.record.chromosome_x_null_models
             shared.chromosome_y_null_models |= state.record.chromosome_y_null_models
+            shared.chromosomes = sorted({*shared.chromosomes, *state.record.chromosomes})
             state.record = shared
             states[shard] = state
     return states
@@ -113,28 +110,23 @@ def _prove_coverage(workspace: Workspace, states: list[ShardState]) -> None:
         )
 
 
-def merge(directory: str | PathLike[str], **keywords: Any) -> Results:
-    """Finish a sharded run. The keywords are `threads`, `overwrite` and `quiet`."""
-    refuse_unknown(keywords, CommonOptions)
-    options, workspace = CommonOptions.among(keywords), Workspace(path(directory))
-    results, threads = Results(workspace.directory), options.threads or allowed_cpus()
-    with messages(options.quiet), transcript() as lines, thread_limit(threads):
-        workspace.complete_publishing()
-        if not (started := workspace.shards()):
-            if not results.is_finished:
-                raise InputError(f"{workspace.directory} holds no shards to merge")
-            log.info(f"{workspace.directory} is already merged")
-            return results
-        states = _ready_shards(workspace, started[-1].total)  # The run is the latest way of sharding.
-        first, overwrite = states[0], options.overwrite or all(state.overwrite for state in states)
-        workspace.check_replaceable(first.record.table, overwrite, first.record.files)
-        _prove_coverage(workspace, states)
-        _verify(workspace, states, threads)
-        if not overwrite:
-            workspace.refuse_other_work(first.fingerprint, len(states))
-        lines += first.log
-        repeated = set(first.log)
-        lines += [line for state in states[1:] for line in state.log if line not in repeated]
-        log.info(f"Merged {len(states):,} shards")
-        finish(workspace, states, lines)
-    return results
+def merge_shards(workspace: Workspace, overwrite: bool, threads: int, lines: list[str]) -> None:
+    """Publish the run, unless that has been done. `lines` receives what is logged."""
+    workspace.complete_publishing()
+    if not (started := workspace.shards()):
+        if not Results(workspace.directory).is_finished:
+            raise InputError(f"{workspace.directory} holds no shards to merge")
+        log.info(f"{workspace.directory} is already merged")
+        return
+    states = _ready_shards(workspace, started[-1].total)  # The run is the latest way of sharding.
+    first, overwrite = states[0], overwrite or all(state.overwrite for state in states)
+    workspace.check_replaceable(first.record.table, overwrite, first.record.files)
+    _prove_coverage(workspace, states)
+    _verify(workspace, states, threads)
+    if not overwrite:
+        workspace.refuse_other_work(first.fingerprint, len(states))
+    lines += first.log
+    repeated = set(first.log)
+    lines += [line for state in states[1:] for line in state.log if line not in repeated]
+    log.info(f"Merged {len(states):,} shards")
+    finish(workspace, states, lines)
