@@ -224,3 +224,14 @@ def test_bad_traits_are_all_named_or_skipped_and_the_log_is_short(study):
     record = read_record(out)
     assert list(record["null_models"]) == list(good) and set(record["skipped_traits"]) == set(bad)
     assert log.count("Null model of") == 21 and "20 more messages" in log
+
+
+def test_formulas_and_strata_with_relatives(study):
+    pairs = study.directory / "pairs.txt"
+    pairs.write_text("ID1 ID2 Kinship\n" + "".join(f"s{i} s{i + 1} 0.25\n" for i in range(0, 200, 2)))
+    plan = ["--formula", "normal ~ age + pc", "--formula", "skewed ~ age", "--stratify", "sex"]
+    y, x, options = study.pheno.normal, study.covar, ["--grm", pairs, "--chr", "1"]
+    expected = by_hand(
+        study, {"normal": y, "normal[sex=F]": y.where(x.sex == "F")}, x[["age", "pc"]], *options
+    )
+    assert_has(study.scan(*plan, *options, *QUICK), expected)
