@@ -10,7 +10,7 @@ import numpy as np
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.genome import Copies
-from gwas2stage.genotypes.source import Block, PackedBlock, pack_flags
+from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, pack_flags
 from gwas2stage.products.interface import OBSERVED, SQUARES, TOTAL, Kernel, Moments, centred_squares
 from gwas2stage.samples.ids import FEMALE, MALE
 
@@ -148,3 +148,18 @@ def count_alleles(moments: Moments, haploids: Haploids | None, filters: Filters)
     out, flags = np.empty((4, len(moments.baseline))), np.empty((2, len(moments.baseline)), bool)
     _count(moments.sums, moments.baseline, moments.samples, single, limits, out, flags)
     return Alleles(*out, *flags)
+
+
+def recoded(block: Block, genetic_model: str) -> Block:
+    """Return the block with 0, 1 and 2 effect alleles coded 0, 1, 1 (dominant) or 0, 0, 1 (recessive).
+
+    A dosage between whole numbers is coded in proportion, as in PLINK 2.
+    """
+    if genetic_model == "additive":
+        return block
+    if not isinstance(block, PackedBlock):
+        values = block.unpacked().values
+        return DosageBlock(np.clip(values - (genetic_model == "recessive"), 0, 1))
+    # In BED's codes, 00 (two copies) becomes 10 (one), and under the recessive model 10 becomes 11 (none).
+    rows = block.rows | (~block.rows & 0x55) * np.uint8(2)
+    return PackedBlock(rows if genetic_model == "dominant" else rows | block.rows >> 1 & 0x55, block.samples)

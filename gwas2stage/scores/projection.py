@@ -1,6 +1,8 @@
 """One null model's share of the products, to U = g'Pr and V = g'Pg, with a bound on their rounding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +23,19 @@ from gwas2stage.products.interface import (
 COLLINEAR_SHARE = 1e-8  # Of a variant's variance left by the design. Rounding blurs anything smaller.
 _TOLERANCE, _MIXED_TOLERANCE = 0.9e-6, 6e-6
 _ERROR_SDS = 5  # The SD is itself an upper bound, so this is about six true SDs.
+ALLOWED_ERROR = _TOLERANCE / _ERROR_SDS  # The SD of the rounding in z, and in the standard error over itself.
 _STRIP = 128  # Variants at a time, so that each step is a short vector loop on cached numbers.
 _OUTCOME, _FIRST_OF_BASIS, _END_OF_BASIS, _ADJUSTED = range(4)  # Of a fit's places.
 _MEAN, _CENTRED, _LEFT, _ERROR = range(4)  # Of what projecting out the covariates gives.
 _NO_WHITENING, _NOT_MIXED = np.empty((0, 0)), np.empty((0, 0))
+
+
+class ProductScores(NamedTuple):
+    """These are the sums of the variants' products with an exposure, given the variants themselves."""
+
+    scores: Floats  # U: (fits, variants)
+    variances: Floats  # V: (fits, variants), NaN where there is no test.
+    level_count: Floats  # With two levels of exposure, the smaller of their minor allele counts. Else NaN.
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,21 @@ class Scores:
     unexplained: Floats  # What the covariates leave of `squares`.
     scores: Floats  # U: (fits, variants)
     variances: Floats  # V: (fits, variants)
+    interaction: ProductScores | None = None
+
+    def of_fits(self, fits: slice) -> "Scores":
+        product = self.interaction and ProductScores(
+            self.interaction.scores[fits], self.interaction.variances[fits], self.interaction.level_count
+        )
+        return Scores(
+            self.moments, self.squares, self.unexplained, self.scores[fits], self.variances[fits], product
+        )
+
+    def correct(self, variants: Ints, finer: "Scores") -> None:
+        """Take more exact sums for some of the variants."""
+        own, better = ((s.unexplained, s.scores, s.variances, *(s.interaction or ())) for s in (self, finer))
+        for values, exact in zip(own, better, strict=True):
+            values[..., variants] = exact
 
 
 @inline
@@ -132,7 +158,7 @@ def _score_fits(
         left, shared_error = projected[_LEFT, first:end], projected[_ERROR, first:end]
         along, error = scratch[0, : end - first], scratch[1, : end - first]
         for place in range(len(mean)):
-            flags[place] |= (squares[place] > 0) & (shared_error[place] > (_TOLERANCE / _ERROR_SDS) ** 2)
+            flags[place] |= (squares[place] > 0) & (shared_error[place] > ALLOWED_ERROR**2)
         for fit in range(len(places)):
             scores, variances = all_scores[fit, first:end], all_variances[fit, first:end]
             _clear(scores)
@@ -163,7 +189,7 @@ def _score_fits(
 
 
 class Projection:
-    """It knows where a null model's columns are among the products, after the shared `covariates`."""
+    """It knows where the fits on one set of samples have their columns among the products."""
 
     def __init__(self, covariates: int, subset: int | None, whitening: Floats) -> None:
         """`subset` has the samples that the model lacks. `whitening`, which is lower triangular, makes the
@@ -178,11 +204,14 @@ class Projection:
         self._places = np.vstack([self._places, [outcome, basis.start, basis.stop, fit.rank > 1]])
         self._dispersions = np.append(self._dispersions, fit.dispersion)
 
+    def __len__(self) -> int:
+        return len(self._places)
+
     @property
     def mixed(self) -> Bools:
         return self._places[:, _END_OF_BASIS] > 0
 
-    def moments(self, readings: list[Reading]) -> Moments:
+    def moments(self, readings: Sequence[Reading]) -> Moments:
         whole = readings[0].moments
         return whole if self._subset is None else whole - readings[self._subset + 1].moments
 
@@ -191,7 +220,9 @@ class Projection:
             self._magnification * max(reading.products.steps[: self._covariates].tolist(), default=0) ** 2
         )
 
-    def scores(self, readings: list[Reading], own: Moments, weighted: Floats | None, coarse: Bools) -> Scores:
+    def scores(
+        self, readings: Sequence[Reading], own: Moments, weighted: Floats | None, coarse: Bools
+    ) -> Scores:
         """`weighted` is g'Wg for the mixed fits. `coarse` is set where the weights need more digits."""
         whole, lacked = readings[0], readings[0 if self._subset is None else self._subset + 1]
         sums, totals = whole.products.sums, whole.products.totals

@@ -13,9 +13,10 @@ import pyarrow as pa
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
 from gwas2stage.commands.scan.draws import Extremes
 from gwas2stage.commands.scan.passes import TraitPass
-from gwas2stage.commands.scan.traits import FILTERED, OK, STATUSES, TraitScores, recoded
+from gwas2stage.commands.scan.traits import FILTERED, OK, STATUSES, TraitScores
 from gwas2stage.engine.blocks import Treatment, haploid_warnings
 from gwas2stage.genotypes.source import Block
+from gwas2stage.products.alleles import recoded
 from gwas2stage.results.schema import numbers, repeated, row_group, words
 from gwas2stage.results.tables.variants import CIS_FIELDS, DECIDING, VariantScheme, frequency_bins, strongest
 from gwas2stage.results.tally import OpenTally

@@ -18,11 +18,13 @@ from gwas2stage.engine.blocks import Blocks
 from gwas2stage.engine.execute import execute
 from gwas2stage.engine.job import Pass
 from gwas2stage.engine.request import Request
+from gwas2stage.errors import UsageError
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.run import TestOptions
 from gwas2stage.products import choose_kernel
 from gwas2stage.results.finished import Results, with_temporary_out
 from gwas2stage.results.tables.variants import variant_schema
+from gwas2stage.scores.interaction import NO_MIXED_INTERACTION, exposure_name
 from gwas2stage.study.fitting import Study
 
 _CHUNK_VARIANTS, _CHUNK_BYTES, _CHUNK_CALLS = 2**16, 2**26, 4e9
@@ -54,6 +56,11 @@ class _ScanJob:
         self._plan, self._study, self.size = plan, study, plan.catalogue.count
         options, record = plan.options, study.record
         self._windows = self._cis = None
+        if options.interaction:
+            term = exposure_name(study.models[0].design.covariates, options.interaction)
+            plan.conventions["interaction_scale"] = (
+                f"the change in beta for each unit of {term}, on the scale of the approach's own outcome"
+            )
         if options.cis:
             record.null_models = place_traits(record.null_models, plan.positions, options.cis)
             positions = [model.position for model in record.null_models.values()]
@@ -116,6 +123,8 @@ class _ScanPlan:
         self.request, self.source, self.options = request, source, request.options(ScanOptions)
         self.positions = read_positions(self.options.cis, source.genome) if self.options.cis else {}
         check_filters(request.quality, source)
+        if self.options.interaction and request.null.mixed.given():
+            raise UsageError(NO_MIXED_INTERACTION)
         self.catalogue = Catalogue(request, source)
         self.chromosomes = self.catalogue.chromosomes
         self.kernel = choose_kernel(source, request.run.kernel, self.catalogue.count)

@@ -23,6 +23,7 @@ class ScanOptions(Options):
         choice("additive", "dominant", "recessive"),
         "additive",
     )
+    interaction: str | None = option("COLUMN", "Also test each variant's product with this covariate.")
     max_p: float | None = option("P", "Keep only the rows with a p-value at or below P.", _p_value)
     hit_threshold: float = option("P", "A p-value below P is a hit.", _p_value, GENOME_WIDE_P)
     cis: Path | None = option("FILE", "Each trait's position. Test the variants near it.", path)

@@ -53,7 +53,7 @@ class TraitPass:
         self.cis_only = self.options.cis_only
         self.warns = self.cis_only or not traits.start  # Later passes would count the same variants again.
         self._together = NEIGHBOURS if self.cis_only else len(traits)
-        scorer = partial(Scorer, blocks.kernel, len(blocks.source.samples))
+        scorer = partial(Scorer, blocks.kernel, len(blocks.source.samples), exposure=self.options.interaction)
         self._scorer = _shared(scorer, _LISTS_KEPT * -(-len(traits) // self._together))
         self._stand_ins = _shared(lambda models: stand_ins([m.design for m in models]), _LISTS_KEPT)
         self._draws = _shared(Draws, NEIGHBOURS)

@@ -7,7 +7,6 @@ import numpy as np
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.commands.scan.options import ScanOptions
 from gwas2stage.compiled.jit import kernel
-from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
 from gwas2stage.options.genotypes import QualityOptions
 from gwas2stage.products.alleles import Haploids, count_alleles
 from gwas2stage.products.interface import Moments
@@ -39,30 +38,18 @@ def _judge(
             variances[fit, variant] = math.nan
 
 
-def recoded(block: Block, genetic_model: str) -> Block:
-    """Return the block with 0, 1 and 2 effect alleles coded 0, 1, 1 (dominant) or 0, 0, 1 (recessive).
-
-    A dosage between whole numbers is coded in proportion, as in PLINK 2.
-    """
-    if genetic_model == "additive":
-        return block
-    if not isinstance(block, PackedBlock):
-        values = block.unpacked().values
-        return DosageBlock(np.clip(values - (genetic_model == "recessive"), 0, 1))
-    # In BED's codes, 00 (two copies) becomes 10 (one), and under the recessive model 10 becomes 11 (none).
-    rows = block.rows | (~block.rows & 0x55) * np.uint8(2)
-    return PackedBlock(rows if genetic_model == "dominant" else rows | block.rows >> 1 & 0x55, block.samples)
-
-
 class TraitScores:
     """This holds what the blocks of a chunk have found for one trait."""
 
     def __init__(self, variants: int, fits: int, options: ScanOptions) -> None:
-        names = _DESCRIPTIONS + ("minor_group_count",) * (options.genetic_model != "additive")
+        names = _DESCRIPTIONS + ("minor_group_count",) * (
+            options.genetic_model != "additive" or bool(options.interaction)
+        )
         self.statuses = np.full(variants, FILTERED, np.int8)
         self.counts = np.empty((2, variants), np.int64)  # Of samples, and of missing calls.
         self.descriptions = dict(zip(names, np.empty((len(names), variants)), strict=True))
-        self.sums = np.empty((2, fits, variants))  # U, and V or NaN where there is no test.
+        # U, and V or NaN where there is no test. Then the same for the interaction, given the variant.
+        self.sums = np.empty((4 if options.interaction else 2, fits, variants))
 
     @staticmethod
     def bytes_per_variant(fits: int) -> int:
@@ -70,7 +57,7 @@ class TraitScores:
 
     @property
     def carriers(self) -> Floats:
-        """The count that a test rests on: minor alleles, or people in the smaller of two coded groups."""
+        """The count that a test rests on: the minor alleles, or the `minor_group_count`."""
         return self.descriptions.get("minor_group_count", self.descriptions["minor_allele_count"])
 
     def fill(
@@ -101,6 +88,11 @@ class TraitScores:
         if counted is not moments:
             self.carriers[rows] = np.minimum(moments.allele_sum, moments.observed - moments.allele_sum)
         self.sums[0, :, rows], self.sums[1, :, rows] = found.scores, found.variances
+        if (product := found.interaction) is not None:
+            self.sums[2, :, rows] = product.scores
+            self.sums[3, :, rows] = np.where(np.isnan(found.variances), np.nan, product.variances)
+            whole = alleles.minor_count if counted is moments else self.carriers[rows]
+            self.carriers[rows] = np.fmin(whole, product.level_count)
 
     def passing(self) -> Ints | slice:
         """The variants that pass the filters."""

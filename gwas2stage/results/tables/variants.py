@@ -66,7 +66,7 @@ CIS_FIELDS = (
 
 def variant_schema(conventions: Mapping[str, Any]) -> pa.Schema:
     """Return the table's columns under a run's conventions. Those of an option come before `status`."""
-    names = ["minor_group_count"] * ("genetic_model" in conventions)
+    names = ["minor_group_count"] * ("genetic_model" in conventions or "interaction" in conventions)
     names += _INTERACTION_COLUMNS * ("interaction" in conventions)
     *columns, status = SCHEMA
     return pa.schema([*columns, *(pa.field(name, NUMBER) for name in names), status])
