@@ -20,8 +20,10 @@ from gwas2stage.errors import InputError, UsageError
 from gwas2stage.options.declare import path as as_path
 from gwas2stage.record import FORMAT_VERSION, PROGRAM, RunRecord
 from gwas2stage.results.parts import PART_NAME, groups_of, read_part
-from gwas2stage.results.schema import HITS, RECORD, SUMMARY, TALLIES
+from gwas2stage.results.schema import CIS, HITS, RECORD, SUMMARY, TALLIES
 from gwas2stage.results.tables import scheme_of
+from gwas2stage.results.tables.genes import GENE_VARIANTS, GENES
+from gwas2stage.results.tables.loci import LOCI
 from gwas2stage.results.tally import OpenTally
 from gwas2stage.results.tally_files import Totals, read_totals
 from gwas2stage.results.verdict import advice
@@ -30,7 +32,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CARRIER_COUNTS = ("minor_allele_count", "minor_group_count")
-_OTHER_TEXT = ("best_mask", "best_domain", "best_max_maf", "annotation", "nearest_gene", "credible_set", "id")
+_OTHER_TEXT = (
+    "effect_allele",
+    "other_allele",
+    "best_test",
+    "best_mask",
+    "best_domain",
+    "best_max_maf",
+    "annotation",
+    "nearest_gene",
+    "credible_set",
+    "id",
+)
 
 
 def _read_json(directory: Path) -> dict[str, Any] | None:
@@ -171,12 +184,23 @@ class Results:
     def hits(self) -> "pd.DataFrame":
         return self.text_table(HITS)
 
+    def genes(self) -> "pd.DataFrame":
+        return self.text_table(GENES)
+
+    def cis(self) -> "pd.DataFrame":
+        return self.text_table(CIS)
+
+    def loci(self) -> "pd.DataFrame":
+        return self.text_table(LOCI)
+
     def text_table(self, name: str) -> "pd.DataFrame":
-        """One of the run's TSV files, such as genes.tsv, cis.tsv or loci.tsv, with names kept as text."""
+        """One of the run's TSV files, such as gene_variants.tsv, with names kept as text."""
         import pandas as pd
 
         words = {field.name for field in scheme_of(self.run).schema if field.type == "string"}
         path = self.directory / str(name)
+        if name not in (SUMMARY, HITS, *self.run.files) and not path.exists():
+            raise InputError(f"{self.directory} has no {name}: it is not that kind of run")
         with _reading(path):
             names = pd.read_csv(path, sep="\t", nrows=0).columns
             text = [column for column in names if column in words or column in _OTHER_TEXT]
@@ -189,7 +213,6 @@ class Results:
                 dtype=dict.fromkeys(text, str),
                 na_values=missing,
                 keep_default_na=False,
-                float_precision="round_trip",
             )
         for column in text:
             table[column] = table[column].str.replace(r"^'(?=[=+@-].)", "", regex=True)
@@ -232,6 +255,17 @@ def shareable(table: pa.Table, mac: float) -> Bools:
     """
     counts = [to_numpy(table[name]) for name in CARRIER_COUNTS if name in table.column_names]
     return np.min(counts, axis=0) >= mac
+
+
+def shareable_gene_variants(results: Results, mac: float) -> "pd.DataFrame":
+    """gene_variants.tsv, less each p-value without a variant that may rest on fewer than `mac` alleles."""
+    variants, keys = results.text_table(GENE_VARIANTS), ["trait", "approach", "set"]
+    own = variants["minor_allele_count"]
+    in_best_mask = variants[keys].merge(results.genes(), "left", keys)["minor_allele_count"]
+    in_gene = variants.groupby(keys)["minor_allele_count"].transform("sum")
+    few = (in_best_mask < mac) | (in_gene - own < mac) | (in_best_mask - own).between(0, mac, "neither")
+    variants.loc[few, ["p_value_without", "neg_log_10_p_value_without"]] = np.nan
+    return variants
 
 
 def stream(

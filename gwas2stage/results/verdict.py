@@ -1,6 +1,6 @@
-"""What a run says of each trait: which approach to use, or what the model lacks."""
+"""What a run says of itself: which approach to use, what a model lacks, and which rows were cut."""
 
-from gwas2stage.record import TraitRecord
+from gwas2stage.record import RunRecord, TraitRecord
 
 _PAPER = "RN-Resid-Adj"
 
@@ -28,6 +28,15 @@ def on_paper_approach(model: TraitRecord) -> str:
         f"{_PAPER} can be trusted too: the mean, spread and shape of its scores show no dependence on the"
         " covariates."
     )
+
+
+def cuts(record: RunRecord) -> list[str]:
+    """Sentences on the tests for which the run has no rows."""
+    near = record.cis_window is not None and f"variants within {record.cis_window:,} bp of each trait"
+    if record.max_p is None:
+        return [f"The run tested only the {near} (--cis)."] if near else []
+    rows = f"the {near} (--cis), and other rows" if near else "the rows"
+    return [f"The run kept only {rows} with p at or below {record.max_p:g} (--max-p).".replace("e-0", "e-")]
 
 
 def verdict(model: TraitRecord) -> str:

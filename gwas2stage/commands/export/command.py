@@ -15,21 +15,30 @@ import pyarrow as pa
 from gwas2stage.arrays import to_arrow
 from gwas2stage.commands.export.formats import FORMATS, Ssf, Tsv
 from gwas2stage.commands.export.options import TRAIT_MARK, ExportOptions
-from gwas2stage.commands.export.sidecars import SIDECAR, SSF_METADATA, cuts, sidecar, ssf_metadata
+from gwas2stage.commands.export.sidecars import SIDECAR, SSF_METADATA, sidecar, ssf_metadata
 from gwas2stage.errors import InputError, UsageError
 from gwas2stage.files import refuse_existing, replacing
 from gwas2stage.options.declare import refuse_unknown
 from gwas2stage.progress import log, messages
 from gwas2stage.record import TraitRecord
-from gwas2stage.results.finished import Results, check_trait, list_traits, shareable, stream
+from gwas2stage.results.finished import (
+    Results,
+    check_trait,
+    list_traits,
+    shareable,
+    shareable_gene_variants,
+    stream,
+)
 from gwas2stage.results.schema import HITS, LOG, RECORD, SUMMARY, VARIANTS
 from gwas2stage.results.tables import scheme_of
-from gwas2stage.results.verdict import advice
+from gwas2stage.results.tables.genes import GENE_VARIANTS, GENES
+from gwas2stage.results.tables.loci import LOCI, LOCI_FOLDER
+from gwas2stage.results.verdict import advice, cuts
 from gwas2stage.text.writing import write_header, write_rows
 
 _GZIP_LEVEL = 1  # Digits barely shrink further, at several times the cost.
 _LONGEST_NAME = 100
-_GENE_FILES = {"genes": "genes.tsv", "gene-variants": "gene_variants.tsv"}
+_GENE_FILES = {"genes": GENES, "gene-variants": GENE_VARIANTS}
 
 
 def file_names(traits: Iterable[str]) -> dict[str, str]:
@@ -65,9 +74,11 @@ def _approach(trait: str, model: TraitRecord, given: str | None) -> str:
 
 def _check_target(results: Results, target: Path, overwrite: bool) -> None:
     place, run = target.resolve(), results.directory.resolve()
-    own_files = [run / name for name in (SUMMARY, HITS, RECORD, LOG, "loci.tsv", *results.run.files)]
+    own_files = [run / name for name in (SUMMARY, HITS, RECORD, LOG, LOCI, *results.run.files)]
     # A stray file among the parts would stop Parquet readers too.
-    if place in own_files or any(place.is_relative_to(run / name) for name in (results.run.table, "loci")):
+    if place in own_files or any(
+        place.is_relative_to(run / name) for name in (results.run.table, LOCI_FOLDER)
+    ):
         raise InputError(f"{target} is part of the run's results: choose another --out")
     if target.exists() and not target.is_file():
         raise InputError(f"{target} is not a plain file: choose another --out")
@@ -110,7 +121,9 @@ class _Exporter:
         if name := _GENE_FILES.get(options.format):
             if name not in record.files:
                 raise InputError(f"--format {options.format} needs a run of `sets` with masks")
-            self._genes = results.text_table(name)
+            self._genes = (
+                results.text_table(name) if name == GENES else shareable_gene_variants(results, options.mac)
+            )
             self._schema = pa.Schema.from_pandas(self._genes, preserve_index=False)
         else:
             self._schema = scheme_of(record).schema

@@ -9,18 +9,9 @@ from typing import Any
 
 from gwas2stage.commands.export.options import ExportOptions
 from gwas2stage.record import RunRecord
-from gwas2stage.results.verdict import verdict
+from gwas2stage.results.verdict import cuts, verdict
 
 SIDECAR, SSF_METADATA = "-meta.json", "-meta.yaml"  # Each follows the export's own name.
-
-
-def cuts(record: RunRecord) -> list[str]:
-    """Sentences on the tests for which the run has no rows."""
-    most, window = record.conventions.get("max_p"), record.conventions.get("cis_window")
-    near = f"variants within {window:,} bp of the trait" if window is not None else ""
-    if most is None:
-        return [f"The run tested only {near} (--cis)."] if near else []
-    return [f"The run kept only {near}{' and ' * bool(near)}rows with p at or below {most:g} (--max-p)."]
 
 
 def sidecar(record: RunRecord, trait: str, approach: str, options: ExportOptions, **counts: Any) -> str:

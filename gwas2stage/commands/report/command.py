@@ -1,6 +1,7 @@
 """`report`: one self-contained page, and its figures as files."""
 
 import base64
+import hashlib
 import re
 from collections.abc import Sequence
 from importlib.resources import files
@@ -8,87 +9,35 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from gwas2stage.commands.report.digest import Digest
-from gwas2stage.commands.report.drawing import WIDTH, Drawing, render
+from gwas2stage.commands.report.drawing import Gallery
 from gwas2stage.commands.report.families import families_of
-from gwas2stage.commands.report.findings import findings, residual_shape
-from gwas2stage.commands.report.markup import Html, counted, join, note, tag
-from gwas2stage.commands.report.options import TRAITS_WITH_FIGURES, ReportOptions
-from gwas2stage.commands.report.sections import association, calibration, leads, model
+from gwas2stage.commands.report.markup import SORTING, Html, counted, join, note, short, tag
+from gwas2stage.commands.report.options import MOST_SECTIONS, PANEL_SECTIONS, ReportOptions
+from gwas2stage.commands.report.sections import model
+from gwas2stage.commands.report.sections.loci import TraitLoci
+from gwas2stage.commands.report.sections.overview import Overview
+from gwas2stage.commands.report.trait import TraitSection
 from gwas2stage.errors import InputError
 from gwas2stage.options.declare import refuse_unknown
 from gwas2stage.progress import Progress, log, messages
 from gwas2stage.record import RunRecord
 from gwas2stage.results.finished import Results, check_trait, read_record
 from gwas2stage.results.report_files import FIGURES, REPORT, check_replaceable, signature, write_report
-from gwas2stage.results.schema import VARIANTS
-from gwas2stage.results.verdict import advice, on_paper_approach
+from gwas2stage.results.tables.loci import read_loci
+from gwas2stage.results.verdict import advice, cuts
 from gwas2stage.text.tables import listing
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(SORTING.encode()).digest()).decode()
+_POLICY = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{_SCRIPT_HASH}'"
 _LONGEST_SLUG, _LONGEST_TITLE = 40, 45
+_LOCI_IN_PAGE, _LOCI_IN_SECTION = 60, 20  # The regional plots that the page itself holds.
+_KINDS = {"variant": "Single-variant", "set": "Rare-variant set", "gene": "Gene-based"}
 
 
-class _TraitSection:
-    """One trait's part of the page is written by `html`, which also draws its `figures`."""
-
-    def __init__(self, results: Results, trait: str, with_figures: bool, mac: float) -> None:
-        self._record, self._trait, self._with_figures = results.run, trait, with_figures
-        totals = dict(zip(self._record.null_models[trait].approaches, results.tallies(trait), strict=True))
-        self.digests = [Digest(results, trait, family, totals, mac) for family in families_of(self._record)]
-        # The number keeps names apart that differ only in case, or in what a file's name cannot hold.
-        number = list(self._record.null_models).index(trait) + 1
-        slug = re.sub(r"[^A-Za-z0-9]+", "_", trait)[:_LONGEST_SLUG].strip("_")
-        self.anchor = f"{number:02}-{slug or 'trait'}"
-        self.figures: dict[str, bytes] = {}
-
-    def _figure(self, drawing: Drawing, test: Digest | None = None) -> Html:
-        label = [test.family.title] if test and len(self.digests) > 1 else []
-        name = "-".join([self.anchor, *map(str.lower, label), drawing.kind]) + ".png"
-        title = " ".join(self._trait.split())
-        title = title if len(title) <= _LONGEST_TITLE else title[: _LONGEST_TITLE - 1] + "…"
-        self.figures[name], small = render(drawing, ", ".join([title, *label]), signature(name))
-        source = "data:image/png;base64," + base64.b64encode(small).decode()
-        width = f"width:{drawing.width / WIDTH:.0%}"
-        image = tag("img", src=source, alt=f"{self._trait}: {drawing.kind}", style=width)
-        return tag("figure", image, tag("figcaption", drawing.caption, " ", tag("code", f"{FIGURES}/{name}")))
-
-    def _of_test(self, test: Digest) -> list[Html]:
-        family, drawn = test.family, self._with_figures
-        prefix = f"{family.title}: " if len(self.digests) > 1 else ""
-
-        def heading(text: str) -> Html:
-            return tag("h3", prefix + text if prefix else text.capitalize())
-
-        parts = [heading("calibration"), calibration.calibration_table(test)]
-        parts += [self._figure(calibration.inflation(test), test)] if drawn else []
-        if test.hidden == test.tested:
-            return parts
-        parts += [self._figure(calibration.qq(test), test)] if drawn else []
-        parts.append(heading(f"hits and lead {family.unit}s"))
-        parts += [self._figure(item, test) for item in association.manhattan(test)] if drawn else []
-        parts.append(leads.leads_table(test))
-        if drawn and (figures := [self._figure(item, test) for item in association.adjustment(test)]):
-            parts += [heading("what the covariates do in stage 2"), *figures]
-        return parts
-
-    def html(self) -> Html:
-        fit = self._record.null_models[self._trait]
-        sentences = [
-            tag("p", tag("b", advice(fit)), " ", on_paper_approach(fit)),
-            tag("p", residual_shape(fit)),
-        ]
-        for test in self.digests:
-            lead_in = [tag("b", f"{test.family.title}. ")] if len(self.digests) > 1 else []
-            first, *rest = findings(test)
-            sentences += [tag("p", *lead_in, first), *(tag("p", text) for text in rest)]
-        parts = [tag("h2", self._trait), tag("div", *sentences, class_="findings")]
-        for test in self.digests:
-            parts += self._of_test(test) if test.tested else []
-        parts.append(tag("h3", "Null model"))
-        if self._with_figures:
-            parts.append(self._figure(model.residuals(fit)))
-        return tag("section", *parts, model.null_model(self._record, self._trait), id=self.anchor)
+def _anchor(record: RunRecord, trait: str) -> str:
+    """The number keeps names apart that differ only in case, or in what a file's name cannot hold."""
+    slug = re.sub(r"[^A-Za-z0-9]+", "_", trait)[:_LONGEST_SLUG].strip("_")
+    return f"{list(record.null_models).index(trait) + 1:02}-{slug or 'trait'}"
 
 
 def _chosen_traits(results: Results, given: Sequence[str]) -> list[str]:
@@ -101,13 +50,12 @@ def _chosen_traits(results: Results, given: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names)) or list(known)
 
 
-def _header(record: RunRecord, traits: list[str], tested: int) -> tuple[str, Html]:
-    kind, unit = ("Single-variant", "variant") if record.table == VARIANTS else ("Rare-variant set", "set")
-    title = f"{kind} tests of {traits[0] if len(traits) == 1 else counted(len(traits), 'trait')}"
+def _header(record: RunRecord, traits: list[str], tested: int, unit: str) -> tuple[str, Html]:
+    title = f"{_KINDS[unit]} tests of {traits[0] if len(traits) == 1 else counted(len(traits), 'trait')}"
     most = max(record.null_models[trait].n for trait in traits)
     sizes = f"{'Up to ' * (len(traits) > 1)}{counted(most, 'sample')} and {counted(tested, unit)} tested"
     facts = f"{sizes} · gwas2stage {record.versions['gwas2stage']} · {record.finished[:10]}"
-    parts = [tag("h1", title), tag("p", facts, class_="facts")]
+    parts = [tag("h1", title), tag("p", facts, class_="facts"), *map(note, cuts(record))]
     if (seed := record.permutation_seed) is not None:
         parts.append(tag("p", f"The traits were permuted (seed {seed}): no hit is real.", class_="alert"))
     if inflated := [trait for trait in traits if record.null_models[trait].recommended is None]:
@@ -126,24 +74,26 @@ def _document(title: str, body: Sequence[Html]) -> bytes:
         tag("title", title),
         tag("style", Html(files(__package__).joinpath("style.css").read_text("utf-8"))),
     )
-    page = tag("html", head, tag("body", tag("main", *body)), lang="en")
+    page = tag("html", head, tag("body", tag("main", *body), tag("script", Html(SORTING))), lang="en")
     return f"<!DOCTYPE html>\n{page}\n".encode(errors="backslashreplace")
 
 
 def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, bytes]]:
     record, traits = results.run, _chosen_traits(results, options.trait)
-    drawn = len(traits) if options.trait else TRAITS_WITH_FIGURES
-    overview = calibration.Overview([record.null_models[name] for name in traits], record.table != VARIANTS)
-    sections, figures, tested, hidden = [], dict[str, bytes](), 0, 0
-    with Progress(len(traits), "traits", options.quiet) as progress:
-        for index, trait in enumerate(traits):
-            section = _TraitSection(results, trait, index < drawn, options.mac)
+    families, loci, figures = families_of(results), read_loci(results), dict[str, bytes]()
+    overview, is_panel = Overview(results, traits, families, options.mac), len(traits) > MOST_SECTIONS
+    chosen = overview.by_evidence[:PANEL_SECTIONS] if is_panel and not options.trait else traits
+    anchors = {trait: _anchor(record, trait) for trait in chosen}
+    with_loci = set(loci.signals["trait"].to_pylist()) & set(chosen) if loci else set()
+    plots = min(_LOCI_IN_SECTION, _LOCI_IN_PAGE // max(len(with_loci), 1)), options.regional_plots
+    sections, hidden = [], 0
+    with Progress(len(chosen), "traits", options.quiet) as progress:
+        for trait, anchor in anchors.items():
+            own = TraitLoci(loci, trait, options.mac, *plots) if loci and trait in with_loci else None
+            gallery = Gallery(figures, anchor, short(trait, _LONGEST_TITLE))
+            section = TraitSection(trait, families, own, gallery, options.mac)
             sections.append(section.html())
-            figures |= section.figures
-            for test in section.digests:
-                overview.add(test, section.anchor)
-                tested = max(tested, test.tested)
-            hidden += max(test.hidden for test in section.digests)
+            hidden += max(digest.hidden for digest in section.digests)
             progress.advance(1)
     if hidden:
         log.info(
@@ -151,10 +101,15 @@ def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, b
             f" ({hidden:,} in all the traits). --mac 0 shows them"
         )
 
-    title, header = _header(record, traits, tested)
-    opening = [header, tag("h2", "Overview"), overview.html()] if len(traits) > 1 else [header]
-    if len(traits) > drawn:
-        limit = f"Only the first {drawn} traits have figures. For others, run the report with --trait NAME."
+    title, header = _header(record, traits, overview.tested, families[0].unit)
+    opening = [header, tag("h2", "Overview")] if len(traits) > 1 else [header]
+    if is_panel:
+        gallery = Gallery(figures, "overview", counted(len(traits), "trait"))
+        opening += map(gallery.show, [*overview.calibration(), *overview.positions()])
+    if len(traits) > 1:
+        opening.append(overview.table(anchors))
+    if len(chosen) < len(traits):
+        limit = f"The {len(chosen)} traits with the strongest hits have sections. --trait NAME gives others."
         opening.append(note(limit))
         log.info(limit)
     closing = {
@@ -169,7 +124,7 @@ def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, b
 def report(directory: str | PathLike[str], **keywords: Any) -> Path:
     """Write report.html and figures/ in a finished run's directory, and return the page's path.
 
-    The keywords are `trait`, `mac` and `quiet`.
+    The keywords are `trait`, `regional_plots`, `mac` and `quiet`.
     """
     refuse_unknown(keywords, ReportOptions)
     options, results = ReportOptions.among(keywords), Results(directory)

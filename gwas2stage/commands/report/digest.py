@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,7 @@ from gwas2stage.approaches import APPROACHES, RECOMMENDED
 from gwas2stage.arrays import Bools, Ints, to_numpy
 from gwas2stage.commands.report.families import Family
 from gwas2stage.record import TraitRecord
-from gwas2stage.results.finished import CARRIER_COUNTS, Results, shareable, stream
-from gwas2stage.results.tables import scheme_of
+from gwas2stage.results.finished import Results, shareable
 from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
 from gwas2stage.results.tally_files import Totals
 from gwas2stage.stats.inflation import bins_of, lambda_gc
@@ -32,17 +32,17 @@ _LEAST_LAMBDA_DEPARTURE, LEAST_TAIL_DEPARTURE = 1.05, 1.5
 class Calibration:
     """This says how the p-values of one approach in one stratum compare with those of a true null."""
 
-    histogram: Ints  # In the bins of `stats.inflation`.
     tested: int
     lambda_gc: float | None
-    tail_p: float
-    in_tail: int
+    tail_p: float = 0
+    in_tail: int = 0
+    histogram: Ints = field(default_factory=lambda: np.zeros(0, int))  # In the bins of `stats.inflation`.
 
     @classmethod
     def of(cls, histogram: Ints, tail: int) -> "Calibration":
         """`tail` is the -log10 p at which the tail begins. A whole number is an edge of the bins."""
         in_tail = int(histogram[bins_of(np.float64(tail)) :].sum())
-        return cls(histogram, int(histogram.sum()), lambda_gc(histogram), 10.0**-tail, in_tail)
+        return cls(int(histogram.sum()), lambda_gc(histogram), 10.0**-tail, in_tail, histogram)
 
     @property
     def expected(self) -> float:
@@ -94,18 +94,17 @@ class Digest:
     A row with fewer than `mac` minor alleles is hidden: it is counted, and never shown by itself.
     """
 
-    def __init__(
-        self, results: Results, trait: str, family: Family, totals: Mapping[str, Totals], mac: float
-    ) -> None:
-        self.results, self.trait, self.family, self.mac = results, trait, family, mac
-        self.model = results.run.null_models[trait]
-        self.approaches, self.focus = list(self.model.approaches), focus_of(self.model)
-        scheme = scheme_of(results.run)
-        self._counts = [name for name in CARRIER_COUNTS if name in scheme.schema.names]
-        test = scheme.tests.index(family.test)
-        histograms = {name: scheme.histograms(item.counts)[test] for name, item in totals.items()}
+    def __init__(self, trait: str, family: Family, totals: Mapping[str, Totals], mac: float) -> None:
+        """`totals` has the tally of each approach that is wanted."""
+        self.results, self.trait, self.family, self.mac = family.results, trait, family, mac
+        self.model = self.results.run.null_models[trait]
+        self.approaches, self.focus, self._totals = list(totals), focus_of(self.model), totals
+        test = family.scheme.tests.index(family.test)
+        self._histograms = histograms = {
+            name: family.scheme.histograms(item.counts)[test] for name, item in totals.items()
+        }
         tested = {name: counts.sum(axis=1, dtype=np.int64) for name, counts in histograms.items()}
-        most = np.max(list(tested.values()), axis=0)
+        self.counts = most = np.max(list(tested.values()), axis=0)  # Of the tests in each stratum.
         self.tested = int(most.sum())
         # The farthest tail in which enough p-values are expected for their count to say something.
         tail = max((tail for tail in _TAILS if self.tested >= _LEAST_EXPECTED * 10**tail), default=_TAILS[0])
@@ -120,24 +119,35 @@ class Digest:
         }
         self.overall = self.calibrations[ALL]
         self.thresholds = {name: family.thresholds(counts) for name, counts in tested.items()}
-        self.hits = pd.concat([self._hits(name, item.candidates) for name, item in totals.items()])
-        hidden = {name: self._hidden(name, counts) for name, counts in histograms.items()}
-        self.hidden = max(int(counts.sum()) for counts in hidden.values())
-        # By approach, the (strata, BINS) bins that hold a row which may be shown.
-        self.shown_bins: dict[str, Bools] = {name: histograms[name] > hidden[name] for name in hidden}
 
-    def _hits(self, approach: str, rows: pa.Table) -> pd.DataFrame:
-        thresholds = self.thresholds[approach][self.family.strata_of(rows)]
-        return self.frame(rows.filter(to_numpy(rows[self.family.column]) > thresholds))
+    @cached_property
+    def hits(self) -> pd.DataFrame:
+        """A row for each hit under each approach."""
+        family, frames = self.family, []
+        for name, totals in self._totals.items():
+            rows = family.possible_hits(self.trait, name, totals)
+            passing = to_numpy(rows[family.column]) > self.thresholds[name][family.strata_of(rows)]
+            frames.append(self.frame(rows.filter(passing)))
+        return pd.concat(frames)
 
-    def _hidden(self, approach: str, like: Ints) -> Ints:
-        family, counts = self.family, np.zeros_like(like)
-        columns = [family.column, *family.stratifiers, *self._counts]
-        for table in stream(self.results, self.trait, approach, columns) if self.mac else ():
-            values = to_numpy(table[family.column])
-            rows = ~shareable(table, self.mac) & ~np.isnan(values)
-            np.add.at(counts, (family.strata_of(table)[rows], bins_of(values[rows])), 1)
-        return counts
+    @cached_property
+    def _hidden(self) -> dict[str, Ints]:
+        """By approach, the (strata, BINS) histograms of the hidden rows."""
+        family, hidden = self.family, {name: np.zeros_like(item) for name, item in self._histograms.items()}
+        for name, counts in hidden.items() if self.mac else ():
+            for table in family.rows(self.trait, name, [family.column, *family.stratifiers, *family.counts]):
+                values = to_numpy(table[family.column])
+                rows = ~shareable(table, self.mac) & ~np.isnan(values)
+                np.add.at(counts, (family.strata_of(table)[rows], bins_of(values[rows])), 1)
+        return hidden
+
+    @property
+    def hidden(self) -> int:
+        return max(int(counts.sum()) for counts in self._hidden.values())
+
+    def shown_bins(self, approach: str, stratum: str) -> Bools:
+        """The bins of p-values that hold a row which may be shown."""
+        return (self._histograms[approach] > self._hidden[approach])[self.strata[stratum]].any(axis=0)
 
     def frame(self, rows: pa.Table) -> pd.DataFrame:
         """The rows, with each one's `key` and whether it may be `shown`."""
@@ -162,6 +172,10 @@ class Digest:
 
     def shown_rows(self, approach: str, *columns: str) -> Iterator[pa.Table]:
         """The row groups without their hidden rows, with the test's -log10 p and these columns."""
-        wanted = list(dict.fromkeys([self.family.column, *self._counts, *columns]))
-        for table in stream(self.results, self.trait, approach, wanted):
+        wanted = list(dict.fromkeys([self.family.column, *self.family.counts, *columns]))
+        for table in self.family.rows(self.trait, approach, wanted):
             yield table.filter(shareable(table, self.mac))
+
+
+def totals_of(results: Results, trait: str) -> dict[str, Totals]:
+    return dict(zip(results.run.null_models[trait].approaches, results.tallies(trait), strict=True))

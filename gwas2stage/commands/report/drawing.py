@@ -1,9 +1,10 @@
 """What the report's figures share: marks, axes of -log10 p, thinned scatter plots and rendering."""
 
+import base64
 import io
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from PIL.PngImagePlugin import PngInfo
 
 from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Floats, to_numpy
+from gwas2stage.commands.report.markup import Html, tag
 from gwas2stage.plotting import APPROACH_COLOURS, GUIDE_COLOUR, styled_figure
+from gwas2stage.results.report_files import FIGURES, signature
 
 WIDTH, DPI = 10, 200
 BAND_COLOUR = "#E8E8E8"
@@ -39,23 +42,29 @@ def marks(approach: str, size: float) -> dict[str, Any]:
     return {"color": APPROACH_COLOURS[approach], "marker": marker, "markersize": size, "mew": 0, "ls": ""}
 
 
-def legend(figure: Figure, approaches: Iterable[str], recommended: str | None) -> None:
+def dot_size(count: int) -> float:
+    return 3.5 if count < 5000 else 2.5
+
+
+def legend(figure: Figure, approaches: Iterable[str], recommended: str | None, columns: int = 6) -> None:
     handles = [
         Line2D([], [], label=name + " (recommended)" * (name == recommended), **marks(name, 6.5))
         for name in approaches
     ]
-    figure.legend(handles=handles, loc="outside lower center", ncols=6, handletextpad=0.1, columnspacing=1.1)
+    figure.legend(
+        handles=handles, loc="outside lower center", ncols=columns, handletextpad=0.1, columnspacing=1.1
+    )
 
 
-def p_axis(axes: Axes, which: str, highest: float) -> None:
+def p_axis(axes: Axes, which: str, highest: float, headroom: float = 0.05) -> None:
     """An axis of -log10 p. It turns logarithmic where a few strong hits would flatten all the rest."""
-    axis, top = getattr(axes, f"{which}axis"), max(highest, 1) * 1.05
+    axis, top = getattr(axes, f"{which}axis"), max(highest, 1) * (1 + headroom)
     if highest > _LONGEST_LINEAR:
         decades = np.log10(highest / _LINEAR_UP_TO)
         getattr(axes, f"set_{which}scale")(
             "symlog", linthresh=_LINEAR_UP_TO, linscale=max(decades, 0.5) * 1.5
         )
-        top = highest * 10 ** (0.1 * max(decades, 0.5))
+        top = highest * 10 ** (2.4 * headroom * max(decades, 0.5))
         steps = (1, 2, 5) if decades < 1 else (1, 3) if decades < 2 else (1,)
         far = [
             step * 10**power
@@ -132,8 +141,7 @@ def _png(image: Image.Image, **settings: Any) -> bytes:
     return buffer.getvalue()
 
 
-def render(drawing: Drawing, title: str, software: str) -> tuple[bytes, bytes]:
-    """A PNG for print, and a smaller one of 256 colours for the page."""
+def _render(drawing: Drawing, title: str) -> Image.Image:
     with styled_figure(drawing.width, drawing.height) as figure, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.set_dpi(DPI)
@@ -141,10 +149,37 @@ def render(drawing: Drawing, title: str, software: str) -> tuple[bytes, bytes]:
         drawing.draw(figure)
         canvas = FigureCanvasAgg(figure)
         canvas.draw()
-        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    metadata = PngInfo()
-    metadata.add_text("Software", software)
-    palette = image.quantize(method=Image.Quantize.FASTOCTREE)
-    # The octree averages white with its neighbours, which shows against the page.
-    palette.putpalette([255 if level > 250 else level for level in palette.getpalette() or []])
-    return _png(image, pnginfo=metadata, dpi=(DPI, DPI), compress_level=3), _png(palette)
+        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """A gallery renders drawings, and keeps each as a PNG for figures/."""
+
+    files: dict[str, bytes]  # By name. All the galleries of a page share it.
+    stem: str  # Of the files' names.
+    title: str
+
+    def titled(self, words: str, stem: str = "") -> "Gallery":
+        """A gallery for one part of this one's subject."""
+        return replace(
+            self, stem=f"{self.stem}-{stem}" if stem else self.stem, title=f"{self.title}, {words}"
+        )
+
+    def save(self, drawing: Drawing) -> tuple[str, Image.Image]:
+        """Return the file's path from the page, and the picture."""
+        name, image, metadata = f"{self.stem}-{drawing.kind}.png", _render(drawing, self.title), PngInfo()
+        metadata.add_text("Software", signature(name))
+        self.files[name] = _png(image, pnginfo=metadata, dpi=(DPI, DPI), compress_level=3)
+        return f"{FIGURES}/{name}", image
+
+    def show(self, drawing: Drawing) -> Html:
+        """Save the drawing, and return it for the page in 256 colours, which is several times smaller."""
+        path, image = self.save(drawing)
+        palette = image.quantize(method=Image.Quantize.FASTOCTREE)
+        # The octree averages white with its neighbours, which shows against the page.
+        palette.putpalette([255 if level > 250 else level for level in palette.getpalette() or []])
+        source = "data:image/png;base64," + base64.b64encode(_png(palette)).decode()
+        size = f"--share:{drawing.width / WIDTH:.2f}"
+        picture = tag("img", src=source, alt=f"{self.title}: {drawing.kind}", style=size)
+        return tag("figure", picture, tag("figcaption", drawing.caption, " ", tag("code", path)))

@@ -29,6 +29,20 @@ def residual_shape(model: TraitRecord) -> str:
     return f"The residuals are {shape} (skewness {skew:z.2f}, excess kurtosis {kurtosis:z.1f}). {ties}"
 
 
+def polygenic_gain(model: TraitRecord) -> Iterator[str]:
+    if (score := model.polygenic) is None:
+        return
+    if score.heritability is not None:
+        yield f"The heritability from {counted(score.variants, 'variant')} is {score.heritability:.2f}."
+    if score.used:
+        yield (
+            f"Allowing for the other chromosomes ({score.method}) multiplies the effective sample size by"
+            f" {score.gain:.2f}, as if there were {score.gain * model.n:,.0f} samples."
+        )
+    else:
+        yield "A polygenic score gains nothing for this trait, so it is tested without one."
+
+
 def _place(label: str) -> str:
     return "" if label == ALL else f" for {label[0].lower() + label[1:] if label[1].islower() else label}"
 
@@ -37,7 +51,8 @@ def _shared_inflation(model: TraitRecord) -> str:
     if model.recommended is None:
         return "The genotypes show that relatedness or structure is a cause."
     if not (model.structure and model.structure.inflation):
-        return "Inflation under every approach may be polygenic signal, or confounding."
+        shared = "Inflation under every approach" if len(model.approaches) > 1 else "That"
+        return f"{shared} may be polygenic signal, or confounding."
     return "The genotypes show no relatedness or structure to explain it, so it may be polygenic signal."
 
 
@@ -114,9 +129,10 @@ def _hits(digest: Digest) -> Iterator[str]:
 def _left_out(digest: Digest) -> str:
     hidden = digest.hits.query("not shown")["key"].nunique()
     hits = f", with {counted(hidden, 'hit')} among them" * bool(hidden)
+    among = " of the kept rows" if digest.results.run.max_p is not None else " in all"
     return (
         f"The leads and the plots of single {digest.family.unit}s leave out those with fewer than"
-        f" {digest.mac:g} minor alleles ({digest.hidden:,} in all{hits}), since they can reveal their"
+        f" {digest.mac:g} minor alleles ({digest.hidden:,}{among}{hits}), since they can reveal their"
         " carriers' values. The counts and λ include them."
     )
 

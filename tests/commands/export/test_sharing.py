@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from gwas2stage.commands.report.sections.association import adjustment, manhattan, pair_points
+from gwas2stage.commands.report.sections.adjustment import adjustment, pair_points
 from gwas2stage.commands.report.sections.calibration import qq
-from gwas2stage.commands.report.sections.leads import choose_leads
+from gwas2stage.commands.report.sections.leads import choose_leads, peaks
+from gwas2stage.commands.report.sections.manhattan import manhattan
 from tests.commands.report.page import Page, digests
 from tests.support import make_study, read_results, read_summary, succeed
 
@@ -68,7 +69,14 @@ def test_no_point_of_a_figure_is_a_hidden_row_and_the_counts_hold_them_all(runs,
         secret = rows[column][rows.minor_allele_count < 5].to_numpy()
 
         def revealed(item, column=column, secret=secret):
-            drawn = [heights(drawing) for drawing in (*manhattan(item), next(adjustment(item)), qq(item))]
+            drawn = [
+                heights(drawing)
+                for drawing in (
+                    *manhattan(item, peaks(item, choose_leads(item))),
+                    next(adjustment(item)),
+                    qq(item),
+                )
+            ]
             drawn.append([lead[column] for lead in choose_leads(item)])
             return [bool(np.isclose(np.c_[values], secret, rtol=3e-4).any()) for values in drawn]
 
@@ -85,12 +93,12 @@ def test_no_point_of_a_figure_is_a_hidden_row_and_the_counts_hold_them_all(runs,
 
 def test_the_page_names_no_hidden_row_and_says_how_many(runs, monkeypatch):
     heights = []
-    monkeypatch.setattr(
-        "gwas2stage.commands.report.sections.association.p_axis",
-        lambda axes, which, highest: heights.extend(
-            np.concatenate([[highest], *(line.get_ydata() for line in axes.lines)])
-        ),
-    )
+
+    def record(axes, which, highest, **_):
+        heights.extend(np.concatenate([[highest], *(line.get_ydata() for line in axes.lines)]))
+
+    for module in ("manhattan", "adjustment"):
+        monkeypatch.setattr(f"gwas2stage.commands.report.sections.{module}.p_axis", record)
     assert "(3 in all the traits)" in succeed("report", runs / "variants").stderr
     page, rows = Page(runs / "variants"), read_results(runs / "variants")
     assert "v2" in page.pieces and not set(HIDDEN) & set(page.pieces)

@@ -6,10 +6,12 @@ from scipy import stats
 
 from gwas2stage.commands.report.digest import Calibration
 from gwas2stage.commands.report.drawing import CELLS, Points
+from gwas2stage.commands.report.genome_axis import GenomeAxis
 from gwas2stage.commands.report.markup import p_text
-from gwas2stage.commands.report.sections.association import GenomeAxis, manhattan_points, pair_points
+from gwas2stage.commands.report.sections.adjustment import pair_points
 from gwas2stage.commands.report.sections.calibration import qq_band, qq_points
 from gwas2stage.commands.report.sections.leads import choose_leads
+from gwas2stage.commands.report.sections.manhattan import manhattan_points
 from gwas2stage.genome import HUMAN
 from gwas2stage.stats.inflation import BINS, bins_of
 from tests.commands.report.page import digests

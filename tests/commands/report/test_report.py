@@ -1,6 +1,7 @@
 """`report`: the page that the command writes, and the files around it."""
 
 import base64
+import hashlib
 import io
 import json
 import os
@@ -13,21 +14,12 @@ from PIL import Image
 
 import gwas2stage
 from gwas2stage.results.report_files import remove_report
-from tests.commands.report.page import Page
+from tests.commands.report.page import Page, estimate, figures, reported
 from tests.support import ROOT, make_study, read_record, read_results, read_summary, refusal, succeed
 
 pytestmark = pytest.mark.filterwarnings("error")
 ONE = ["--pheno-name", "normal", "--approach", "RN-Resid-Adj"]
 KINDS = ["adjustment", "inflation", "manhattan", "qq", "residuals", "shrinkage"]
-
-
-def reported(directory, *options):
-    succeed("report", directory, *options)
-    return Page(directory)
-
-
-def figures(directory):
-    return sorted(os.listdir(directory / "figures"))
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +48,11 @@ def test_the_page_needs_nothing_else(example):
     out, page = example
     assert figures(out) == [f"{trait}-{kind}.png" for trait in ("02-ferritin", "03-teeth") for kind in KINDS]
     assert {f"#{name}" for name in page.values("id")} == set(page.values("href"))
-    assert not {"script", "link"} & {tag for tag, _ in page.elements} and "url(" not in page.text
+    assert "link" not in {tag for tag, _ in page.elements} and "url(" not in page.text
+    (script,) = re.findall(r"(?s)<script>(.*?)</script>", (out / "report.html").read_text())
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    assert policy in page.values("content")
     assert len(page.values("src")) == len(figures(out))
     for source in page.values("src"):
         image = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/png;base64,"))))
@@ -65,7 +61,7 @@ def test_the_page_needs_nothing_else(example):
 
 def test_the_tables_agree_with_the_run(example):
     out, page = example
-    overview, calibration, leads = page.tables[:3]
+    overview, leads, calibration = page.tables[:3]
     summary = read_summary(out).query("trait == 'ferritin' and test == 'wald'")
     assert [row[0] for row in overview] == [["ferritin"], ["teeth"]]
     assert [cell[0] for cell in overview[0][5:11]] == [f"{value:.3f}" for value in summary.lambda_gc]
@@ -83,7 +79,8 @@ def test_the_tables_agree_with_the_run(example):
     for row in leads:
         wanted = table[table.id == row[0][0]]
         np.testing.assert_allclose([float(cell[0]) for cell in row[5:]], wanted.p_value, rtol=0.05)
-        np.testing.assert_allclose([float(cell[1]) for cell in row[5:]], wanted.beta, rtol=0.005)
+        errors = np.array([estimate(cell[1]) for cell in row[5:]]) - wanted[["beta", "standard_error"]]
+        assert (errors.abs().max(axis=1) <= 0.05 * wanted.standard_error).all()
 
 
 def test_the_sentences_come_from_the_numbers(example):
@@ -104,7 +101,7 @@ def test_the_sentences_come_from_the_numbers(example):
     assert not re.search(r"\bP\d{4}\b", page.text)  # The samples' IDs.
 
 
-def test_names_stay_text(study):
+def test_names_stay_text(study, request):
     names = ["<img/src=x>$\\nope{$_", "_../../a b,c", "_A/b?C" + "x" * 300, "_a_b_c" + "x" * 300, "身長"]
     for index, name in enumerate(names):
         study.pheno[name] = study.pheno.normal + index
@@ -114,24 +111,16 @@ def test_names_stay_text(study):
     study.bim.loc[30:, "chromosome"] = "$^{<audio>$"
     study.write().scan(*ONE[2:])
     out = study.directory / "out"
+    reported(out, "--trait", names[0], "--trait", names[-1])  # Matplotlib would take these for mathematics.
+    request.getfixturevalue("undrawn")
     page = reported(out)
-    assert not {"script", "video", "audio"} & {tag for tag, _ in page.elements} and "x" not in page.values(
-        "src"
-    )
+    tags = [tag for tag, _ in page.elements]
+    assert tags.count("script") == 1 and not {"video", "audio"} & set(tags) and "x" not in page.values("src")
     assert all(name in page.text for name in [*names, "<script>&amp;", "<video>v"])
     assert len({name.lower() for name in figures(out)}) == 4 * len(names)
     assert all(re.fullmatch(r"\d[\w-]{,70}\.png", name, re.ASCII) for name in figures(out))
     assert reported(out, "--trait", names[1]).values("id") == ["02-a_b_c"]
     assert len(figures(out)) == 4
-
-
-def test_only_the_first_of_many_traits_get_figures(study, monkeypatch):
-    monkeypatch.setattr("gwas2stage.commands.report.command.TRAITS_WITH_FIGURES", 1)
-    study.scan(*ONE[2:])
-    page = reported(study.directory / "out")
-    assert {name[:9] for name in figures(study.directory / "out")} == {"01-normal"}
-    assert page.values("id") == ["01-normal", "02-skewed"] and "--trait NAME" in page.text
-    assert page.text.count("The residuals are") == 2
 
 
 def test_sets_are_reported_by_window_size(tmp_path):
@@ -143,7 +132,7 @@ def test_sets_are_reported_by_window_size(tmp_path):
     study.write().run("sets", *sets, "--pheno-name", "skewed", "--random-effect", "family", "--permute", 1)
     page, summary = reported(tmp_path / "out"), read_summary(tmp_path / "out")
     assert all(text in page.text for text in ("Named sets", "500 bp", "2 kb", "Mixed model", "were permuted"))
-    for table, test in ((page.tables[0], "skat"), (page.tables[2], "burden")):
+    for table, test in ((page.tables[2], "skat"), (page.tables[3], "burden")):
         for row in table:
             wanted = summary[(summary.test == test) & (summary.approach == row[0][0])]
             np.testing.assert_allclose(
@@ -154,7 +143,7 @@ def test_sets_are_reported_by_window_size(tmp_path):
 
 
 @pytest.mark.parametrize("options", [[], ["--mac", 1000]])
-def test_a_run_with_nothing_tested(study, options):
+def test_a_run_with_nothing_tested(study, options, undrawn):
     study.genotypes[:] = 0
     study.write().scan(*ONE[:2], *options)
     assert "No variant could be tested" in reported(study.directory / "out").text
@@ -165,12 +154,12 @@ def test_one_variant_whose_p_value_underflows(tmp_path):
     study.pheno["normal"] += 100 * study.genotypes[:, 0]
     table = study.write().scan(*ONE[:2], "--approach", "Resid-Adj,Resid-Unadj")
     page = reported(tmp_path / "out")
-    mantissa, exponent = page.tables[1][0][5][0].split("e")
+    mantissa, exponent = page.tables[0][0][5][0].split("e")
     assert table.p_value[0] == 0 and "is recommended, but was not run" in page.text
     assert np.log10(float(mantissa)) + int(exponent) == pytest.approx(-table.neg_log_10_p_value[0], abs=0.03)
 
 
-def test_saved_models_shards_and_chromosome_x(study):
+def test_saved_models_shards_and_chromosome_x(study, undrawn):
     study.bim.loc[40:, "chromosome"] = "X"
     males = (study.fam.sex == 1).to_numpy()
     study.genotypes[males, 40:] = 2 * (study.genotypes[males, 40:] > 0)
@@ -186,7 +175,7 @@ def test_saved_models_shards_and_chromosome_x(study):
     assert [row[1] for row in page.tables[-3][-2:]] == [["\N{MINUS SIGN}5"], ["198"]]
 
 
-def test_a_level_of_one_person_gives_away_no_value(study):
+def test_a_level_of_one_person_gives_away_no_value(study, undrawn):
     study.covar.loc[7, "clinic"] = "island"
     study.write().scan("--covar-name", "clinic")
     fits = read_record(study.directory / "out")["null_models"]["normal"]
@@ -210,7 +199,7 @@ def test_a_run_without_tallies_gives_the_same_page(small):
 
 
 @pytest.mark.parametrize("name", ["report.html", "figures/01-normal-qq.png", "figures"])
-def test_a_users_file_is_never_replaced(small, name):
+def test_a_users_file_is_never_replaced(small, name, undrawn):
     remove_report(small)
     (small / name).parent.mkdir(exist_ok=True)
     (small / name).write_text("mine")
@@ -226,7 +215,7 @@ def test_removal_spares_a_renamed_copy(small):
     assert figures(small) == ["figure-2.png"] and not (small / "report.html").exists()
 
 
-def test_bad_requests_are_refused_in_one_line(small, tmp_path):
+def test_bad_requests_are_refused_in_one_line(small, tmp_path, undrawn):
     assert "no finished run" in refusal("report", tmp_path / "absent")
     assert "no trait 'x': choose from normal" in refusal("report", small, "--trait", "x")
     part = next((small / "variants").iterdir())

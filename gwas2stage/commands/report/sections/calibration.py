@@ -1,7 +1,8 @@
-"""Whether each approach can be trusted: the tables of lambda_gc and tails, their figure, and QQ plots."""
+"""Whether each approach can be trusted: the table of lambda_gc and tails, their figure, and QQ plots."""
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,13 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from scipy.special import betaincinv
 
-from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.commands.report.digest import ALL, Calibration, Digest
 from gwas2stage.commands.report.drawing import (
     BAND_COLOUR,
     GUIDE,
     NEG_LOG_P,
+    WIDTH,
     Drawing,
     legend,
     marks,
@@ -27,7 +28,6 @@ from gwas2stage.commands.report.markup import (
     Html,
     approach_label,
     cell,
-    column_label,
     join,
     note,
     number,
@@ -35,17 +35,16 @@ from gwas2stage.commands.report.markup import (
     tag,
 )
 from gwas2stage.plotting import GUIDE_COLOUR
-from gwas2stage.record import TraitRecord
 from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
-from gwas2stage.stats.inflation import _FIRST, _OFFSET, _SHIFT, BINS
+from gwas2stage.stats.inflation import BINS, bin_centres
 
-_QQ_COLUMNS, _QQ_POINTS, _FEW_TESTS = 4, 600, 100
+QQ_COLUMNS, _QQ_POINTS, _FEW_TESTS = 4, 600, 100
 _WIDEST_LINEAR = 4.0  # Of the ratios on an axis.
 _VERDICTS = {1: "high", 0: "", -1: "low"}
 _KEY = "▲ and ▼ mark what is both beyond chance and large: 5% from 1 for λ, a factor of 1.5 for the tail."
 
 
-def _lambda_cell(item: Calibration | None) -> Html:
+def lambda_cell(item: Calibration | None) -> Html:
     return cell(number(item.lambda_gc, ".3f"), kind=_VERDICTS[item.lambda_verdict]) if item else cell(NOTHING)
 
 
@@ -57,54 +56,12 @@ def _tail_cell(item: Calibration) -> Html:
     return cell(f"{item.tail_ratio:,.2f}", counts, kind=_VERDICTS[item.tail_verdict])
 
 
-class Overview:
-    """The overview is a table with a row for each trait and test."""
-
-    def __init__(self, models: Sequence[TraitRecord], several_tests: bool) -> None:
-        self._approaches = [name for name in APPROACHES if any(name in model.approaches for model in models)]
-        self._several_tests = several_tests
-        self._rows: list[list[object]] = []
-
-    def add(self, digest: Digest, anchor: str) -> None:
-        model = digest.model
-        advice = model.recommended or "None: see below"
-        if model.recommended not in (None, *model.approaches):
-            advice += " (not run)"
-        self._rows.append(
-            [
-                join(
-                    tag("a", digest.trait, href=f"#{anchor}"),
-                    f", {digest.family.title}" * self._several_tests,
-                ),
-                tag("span", advice, class_="approach"),
-                f"{model.n:,}",
-                number(model.residuals.raw.skewness, ".2f"),
-                f"{model.residuals.largest_tie_share:.1%}",
-                *(_lambda_cell(digest.overall.get(name)) for name in self._approaches),
-                f"{len(digest.hits_under(digest.focus)):,}" if digest.focus == model.recommended else NOTHING,
-                f"{digest.disputed:,}",
-            ]
-        )
-
-    def html(self) -> Html:
-        header = ["Trait", "Recommended", "Samples", "Skew", "Tied", *map(column_label, self._approaches)]
-        groups = [("", 5), ("Genomic inflation, λ", len(self._approaches)), ("Hits", 2)]
-        return join(
-            table([*header, "Recom\N{SOFT HYPHEN}mended", "Only some"], self._rows, 2, groups),
-            note(
-                "Skew is that of the residuals, and Tied is the share of samples with the commonest value."
-                " Hits are those of the recommended approach, and those found by only some approaches."
-                " ▲ and ▼ mark a λ that is both beyond chance and 5% from 1."
-            ),
-        )
-
-
 def calibration_table(digest: Digest) -> Html:
     strata = digest.calibrations
     rows = [
         [
             tag("b", approach_label(name)) if name == digest.model.recommended else approach_label(name),
-            *(_lambda_cell(row[name]) for row in strata.values()),
+            *(lambda_cell(row[name]) for row in strata.values()),
             *(_tail_cell(row[name]) for row in strata.values()),
             f"{len(digest.hits_under(name)):,}",
             f"{digest.sparse_hits(name):,}",
@@ -167,6 +124,8 @@ def _ratio_panel(
 
 
 def inflation(digest: Digest) -> Drawing:
+    by = f" by {digest.family.strata_title}" * (len(digest.strata) > 1)
+
     def draw(figure: Figure) -> None:
         median, tail = figure.subplots(1, 2)
         _ratio_panel(median, digest, lambda item: item.lambda_gc, lambda item: item.lambda_range)
@@ -176,7 +135,7 @@ def inflation(digest: Digest) -> Drawing:
         legend(figure, digest.approaches, digest.model.recommended)
 
     caption = (
-        f"Inflation by {digest.family.strata_title.lower()}, with the numbers of {digest.family.unit}s."
+        f"Inflation{by}, with the numbers of {digest.family.unit}s."
         " Grey is what chance allows for independent tests, about three standard errors."
     )
     return Drawing("inflation", caption, 3.5, draw)
@@ -200,36 +159,47 @@ def qq_points(item: Calibration, shown_bins: Bools) -> Floats:
     """(2, points): expected and observed -log10 p. Every test has its rank, but a hidden one has no point."""
     ranks = _qq_ranks(item.tested)
     bins = BINS - 1 - np.searchsorted(np.cumsum(item.histogram[::-1]), ranks)
-    centres = ((bins + _FIRST << _SHIFT) + (1 << _SHIFT - 1)).astype(np.int32).view(np.float32) - _OFFSET
-    return np.array([_quantiles(ranks, item.tested, 0.5), centres])[:, shown_bins[bins]]
+    return np.array([_quantiles(ranks, item.tested, 0.5), bin_centres(bins)])[:, shown_bins[bins]]
 
 
-def _qq_panel(axes: Axes, digest: Digest, label: str) -> None:
-    row = digest.calibrations[label]
-    tested = max(item.tested for item in row.values())
+def qq_panel(
+    axes: Axes, title: str, stratum: str, curves: Sequence[tuple[Digest, str, dict[str, Any]]]
+) -> None:
+    """Each curve is a digest, one of its approaches, and keywords for `plot`."""
+    tested = max(digest.calibrations[stratum][name].tested for digest, name, _ in curves)
     expected, low, high = qq_band(tested)
     axes.fill_between(expected, low, high, color=BAND_COLOUR, lw=0)
     axes.plot([0, expected[0]], [0, expected[0]], color=GUIDE_COLOUR, lw=0.8)
     highest = high[0]
-    for name in sorted(row, key=lambda name: name == digest.focus):
-        x, y = qq_points(row[name], digest.shown_bins[name][digest.strata[label]].any(axis=0))
-        axes.plot(x, y, **marks(name, 3.4))
+    for digest, name, style in curves:
+        x, y = qq_points(digest.calibrations[stratum][name], digest.shown_bins(name, stratum))
+        axes.plot(x, y, **style)
         highest = y.max(initial=highest)
     p_axis(axes, "y", highest)
-    axes.set(title=f"{label} ({tested:,})", xlabel=f"Expected {NEG_LOG_P}", xlim=(0, expected[0] * 1.05))
+    axes.set(title=f"{title} ({tested:,})", xlabel=f"Expected {NEG_LOG_P}", xlim=(0, expected[0] * 1.05))
+
+
+def qq_caption(digest: Digest, opening: str) -> str:
+    caption = f"{opening} Grey is the pointwise 95% band for independent tests with no association."
+    if digest.results.run.max_p is not None:
+        caption += " Every test counts, whether or not its row was kept."
+    if digest.hidden:
+        caption += f" Tests of fewer than {digest.mac:g} minor alleles keep their ranks, but have no points."
+    return caption
 
 
 def qq(digest: Digest) -> Drawing:
-    labels, count = list(digest.strata), len(digest.strata)
-    columns = min(count, _QQ_COLUMNS)
+    count = len(digest.strata)
+    columns = min(count, QQ_COLUMNS)
+    curves = [(digest, name, marks(name, 3.4)) for name in sorted(digest.approaches, key=digest.focus.__eq__)]
 
     def draw(figure: Figure) -> None:
-        for index, (axes, label) in enumerate(zip(panels(figure, count, columns), labels, strict=True)):
-            _qq_panel(axes, digest, label)
+        for index, (axes, label) in enumerate(
+            zip(panels(figure, count, columns), digest.strata, strict=True)
+        ):
+            qq_panel(axes, label, label, curves)
             axes.set_ylabel("" if index % columns else f"Observed {NEG_LOG_P}")
-        legend(figure, digest.approaches, digest.model.recommended)
+        legend(figure, digest.approaches, digest.model.recommended, 3 if count == 1 else 6)
 
-    caption = "QQ plots. Grey is the pointwise 95% band for independent tests with no association."
-    if digest.hidden:
-        caption += f" Tests of fewer than {digest.mac:g} minor alleles keep their ranks, but have no points."
-    return Drawing("qq", caption, 0.8 + 2.7 * math.ceil(count / columns), draw)
+    height = 0.8 + 2.7 * math.ceil(count / columns) + (count == 1)
+    return Drawing("qq", qq_caption(digest, "QQ plots."), height, draw, 6 if count == 1 else WIDTH)

@@ -66,6 +66,12 @@ def _variances(fit: FitRecord) -> str:
     return "; ".join(f"{item.term} {_estimate(item)}" for item in fit.variance_components)
 
 
+def _unit(fit: FitRecord) -> Html:
+    if not (factor := fit.trait_units_per_beta):
+        return join(fit.beta_unit)
+    return join(fit.beta_unit, tag("small", f"Times {factor:.3g} for the trait's units near its median"))
+
+
 def _fits(model: TraitRecord) -> Iterator[Html]:
     effects = model.stage_1.fixed_effects
     rows = [
@@ -80,7 +86,7 @@ def _fits(model: TraitRecord) -> Iterator[Html]:
         yield note(f"run.json has the other {counted(len(effects) - _MOST_TERMS, 'term')}.")
     if model.dropped_covariates:
         yield note(f"Dropped as constant or collinear: {', '.join(model.dropped_covariates)}.")
-    fits = [[approach_label(name), fit.beta_unit, _variances(fit)] for name, fit in model.approaches.items()]
+    fits = [[approach_label(name), _unit(fit), _variances(fit)] for name, fit in model.approaches.items()]
     yield table(
         ["Fit", "Unit of beta", "Variances"], [["Stage 1", NOTHING, _variances(model.stage_1)], *fits], 3
     )
@@ -114,7 +120,11 @@ def samples(record: RunRecord, traits: list[str]) -> Html:
     if min(sizes) < left:
         rows.append([f"With a value of {traits[0] if len(traits) == 1 else 'each trait'}", span])
     covariates = "; ".join(f"{name} ({kind})" for name, kind in accounting.covariates.items())
-    return join(table(["", "Samples"], rows), note(f"Covariates: {covariates or 'none'}."))
+    parts = [table(["", "Samples"], rows), note(f"Covariates: {covariates or 'none'}.")]
+    if skipped := list(record.skipped_traits.items()):
+        title = tag("summary", f"Left out: {counted(len(skipped), 'trait')}")
+        parts.append(tag("details", title, table(["Trait", "Cause"], skipped, 2)))
+    return join(*parts)
 
 
 def approaches(record: RunRecord, traits: list[str]) -> Html:
@@ -135,6 +145,8 @@ def approaches(record: RunRecord, traits: list[str]) -> Html:
 
 
 def _setting(value: object) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{name} ({_setting(item)})" if item else name for name, item in value.items())
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
