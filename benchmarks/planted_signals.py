@@ -7,12 +7,16 @@ among 20 neighbours, with a minor allele frequency of at least 5%, and each with
 others. An effect has a random sign, and the size that gives an expected z of 8 beside the others. The rest of
 the trait is normal noise and, with a heritability, small effects of every variant on the other chromosomes.
 Every signal found on the locus's chromosome counts.
+
+Two causal variants can have a proxy that fits nearly as well alone, and then no method can count them. So
+a locus has power if, without noise, any fewer of the 120 variants around it leave a chi-squared of 50.
 """
 
 import argparse
 import subprocess
 import sys
 import tempfile
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +26,7 @@ from bed_reader import open_bed
 from benchmarks import harness
 
 NEIGHBOURS, Z = 20, 8
+AROUND, POWERED_CHI2 = 60, 50
 
 
 def plant(rng: np.random.Generator, dosages: np.ndarray, runs: np.ndarray, count: int) -> tuple:
@@ -34,8 +39,17 @@ def plant(rng: np.random.Generator, dosages: np.ndarray, runs: np.ndarray, count
             return causal, rng.choice([-1, 1], count) * Z / np.sqrt(own)
 
 
+def has_power(dosages: np.ndarray, causal: np.ndarray, effects: np.ndarray) -> bool:
+    signal = dosages[:, causal] @ effects
+    near = dosages[:, max(causal[0] - AROUND, 0) : causal[0] + AROUND].astype(float)
+    fewer = np.array(list(combinations(range(near.shape[1]), len(causal) - 1)), int)
+    gram, scores = (near.T @ near)[fewer[:, :, None], fewer[:, None]], (signal @ near)[fewer]
+    slopes = np.linalg.solve(gram + 1e-6 * np.eye(len(causal) - 1), scores[..., None])[..., 0]
+    return signal @ signal - (slopes * scores).sum(axis=1).max() >= POWERED_CHI2
+
+
 def simulate(prefix: str, traits: int, heritability: float, seed: int, path: Path) -> dict[str, tuple]:
-    """Write the traits, and return each one's chromosome and causal IDs."""
+    """Write the traits, and return each one's chromosome, causal IDs and whether it has power."""
     rng, bed = np.random.default_rng(seed), open_bed(f"{prefix}.bed")
     dosages = bed.read()
     means = np.nanmean(dosages, axis=0)
@@ -53,10 +67,8 @@ def simulate(prefix: str, traits: int, heritability: float, seed: int, path: Pat
         if heritability:
             others = dosages @ (rng.standard_normal(len(means), np.float32) * (bed.chromosome != chromosome))
             noise += heritability**0.5 * others / others.std()
-        table[f"t{index}"], truth[f"t{index}"] = (
-            dosages[:, causal] @ effects + noise,
-            (chromosome, set(bed.sid[causal])),
-        )
+        table[f"t{index}"] = dosages[:, causal] @ effects + noise
+        truth[f"t{index}"] = chromosome, set(bed.sid[causal]), has_power(dosages, causal, effects)
     pd.DataFrame(table).to_csv(path, sep="\t", index=False)
     return truth
 
@@ -81,16 +93,17 @@ def main() -> None:
     holds = [bool(truth[row.trait][1] & set(row.credible_set.split(","))) for row in found.itertuples()]
     found = found.assign(holds=holds)
     harness.print_header(
-        "Planted", "Right number", "Too few", "Too many", "Sets", "With a causal variant", "Median size"
+        "Planted", "Loci", "Right number", "Too few", "Too many", "Sets with a causal variant"
     )
-    for count in (1, 2, 3):
-        traits = [trait for trait, (_, causal) in truth.items() if len(causal) == count]
+    for only_powered, count in product((True, False), (1, 2, 3)):
+        traits = [
+            name for name, (_, ids, powered) in truth.items() if len(ids) == count and powered >= only_powered
+        ]
         sets = found[found.trait.isin(traits)]
         excess = sets.trait.value_counts().reindex(traits, fill_value=0) - count
-        shares = (f"{flags.mean():.1%}" for flags in (excess == 0, excess < 0, excess > 0))
-        harness.print_row(
-            count, *shares, len(sets), f"{sets.holds.mean():.1%}", f"{sets.credible_set_size.median():g}"
-        )
+        shares = (f"{flags.mean():.0%}" for flags in (excess == 0, excess < 0, excess > 0))
+        loci = f"{len(traits)} {'with power' if only_powered else 'in all'}"
+        harness.print_row(count, loci, *shares, f"{sets.holds.mean():.1%} of {len(sets)}")
 
 
 if __name__ == "__main__":

@@ -153,7 +153,8 @@ class _Search:
                         for span in spans[name, trait]
                     ]
                     for span in spans[name, trait]:
-                        yield trait, span, futures.pop(0).result()
+                        if locus := futures.pop(0).result():
+                            yield trait, span, locus
                         progress.advance(1)
         finally:
             pool.shutdown(cancel_futures=True)

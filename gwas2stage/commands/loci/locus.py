@@ -52,10 +52,13 @@ def _step(stretch: Stretch, signals: list[int], step: int, probabilities: list[F
     return pa.table(columns).select(STEPS.names[2:])
 
 
-def resolve(genotypes: TraitGenotypes, records: pa.Table, threshold: float, most_signals: int) -> Locus:
-    """Find the signals among a locus's variants."""
+def resolve(
+    genotypes: TraitGenotypes, records: pa.Table, threshold: float, most_signals: int
+) -> Locus | None:
+    """Find the signals among a locus's variants. Rounding may leave a hit at the threshold with none."""
     stretch = Stretch(genotypes, records)
-    signals = select_signals(stretch.sums, threshold, most_signals)
+    if not (signals := select_signals(stretch.sums, threshold, most_signals)):
+        return None
     probabilities = [
         posteriors(tests, stretch.outcome_sd) for tests in stretch.sums.given_the_others(signals)
     ]

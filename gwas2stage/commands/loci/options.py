@@ -25,7 +25,7 @@ class LociOptions(Options):
     )
     flank: int = option("BP", "A locus reaches so far beyond its hits.", _distance, 250_000)
     r2: float = option("F", "Hits in so much LD with a stronger one share its locus.", number(0, 1), 0.1)
-    ld_window: int = option("BP", "Hits further apart are taken to be in no LD.", _distance, 10_000_000)
+    ld_window: int | None = option("BP", "Take hits further apart to be in no LD.", number(1, whole=True))
     max_signals: int = option("N", "Most signals in a locus.", number(1, 200, whole=True), 20)
     mac: float = shared_mac()
 

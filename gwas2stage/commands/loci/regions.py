@@ -24,6 +24,7 @@ from gwas2stage.results.tables import scheme_of
 Span = tuple[int, int]  # Both ends are included.
 _LISTED_GAP = 100_000  # Spans this close are looked up as one, since each look-up has a cost.
 _EXPLAINED_SHARE = 0.5  # A lead whose LD alone would give a hit this much of its z score takes that hit in.
+_NEARBY = 10_000_000  # Further apart, only leads are compared, so the work does not grow with all pairs.
 _SAME_T = 1e-3
 # A variant that just misses the threshold may be the causal one, so a locus must reach such close proxies.
 _NEAR_HIT_RATIO, _WEAKEST_NEAR_HIT, _PROXY_R2 = 1000, 1e-3, 0.5
@@ -135,21 +136,24 @@ def check_hits(stretch: Stretch, hits: Hits, where: str) -> None:
 def clump(stretch: Stretch, threshold: float, options: LociOptions) -> list[Span]:
     """Return the loci of the hits among some variants.
 
-    The strongest hit that is still free takes in the free hits that are in LD with it, and its close proxies
-    among the near hits. It and they span a locus, with its flanks, and loci that overlap are one.
+    The strongest hit that is still free is a lead. It takes in the free hits nearby that are in LD with it,
+    and its close proxies among the near hits. It and they span a locus, with its flanks. That reaches on to
+    any stronger lead whose shadow it is, however far, and loci that overlap are one.
     """
     sums, positions, spans = stretch.sums, stretch.positions, []
     is_hit, z = sums.given([]).p_value < threshold, sums.scores / np.sqrt(sums.variances)
-    free = np.ones(len(z), bool)
+    free, is_lead = np.ones(len(z), bool), np.zeros(len(z), bool)
     for lead in np.argsort(-abs(z), kind="stable"):
         if not (is_hit[lead] and free[lead]):
             continue
-        near = np.flatnonzero(free & (abs(positions - positions[lead]) <= options.ld_window))
-        linkage = stretch.linkage_among(lead, near)
-        expected = z[lead] * linkage.covariances / np.sqrt(sums.variances[near] * sums.variances[lead])
-        linked = (linkage.r2 >= options.r2) | (expected / z[near] >= _EXPLAINED_SHARE)
-        members = near[linked & (is_hit[near] | (linkage.r2 >= _PROXY_R2))]
-        free[members] = False
+        distances = abs(positions - positions[lead])
+        compared = (free & (distances <= _NEARBY) | is_lead) & (distances <= (options.ld_window or np.inf))
+        linkage = stretch.linkage_among(lead, others := np.flatnonzero(compared))
+        r = linkage.covariances / np.sqrt(sums.variances[others] * sums.variances[lead])
+        linked = (linkage.r2 >= options.r2) | (r * z[lead] / z[others] >= _EXPLAINED_SHARE)
+        taken = free[others] & linked & (is_hit[others] | (linkage.r2 >= _PROXY_R2))
+        members = others[taken | is_lead[others] & (r * z[others] / z[lead] >= _EXPLAINED_SHARE)]
+        free[members], is_lead[lead] = False, True
         first, last = int(positions[members].min()), int(positions[members].max())
         spans.append((max(first - options.flank, 1), last + options.flank))
     return joined(spans)

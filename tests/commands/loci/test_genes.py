@@ -29,7 +29,7 @@ def gtf(feature, extra=""):
 
 def exons():
     return "".join(
-        f'{c}\t.\texon\t{first}\t{first + 9}\t.\t{strand}\t.\tgene_id "{name}"; transcript_id "t{s}";\n'
+        f'{c}\t.\texon\t{first}\t{first + 9}\t.\t{strand}\t.\ttranscript_id "t{s}"; gene_id "{name}";\n'
         for c, s, e, name, strand in GENES
         for first in (s, e - 9)
     )
