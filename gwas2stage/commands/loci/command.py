@@ -77,10 +77,10 @@ def _genome_order(name: str) -> tuple[int, int, str]:
 
 def _origins(run: RunRecord, hits: AllHits) -> list[tuple[Origin, AllHits]]:
     """Return the run, or each of those that were joined into it, with its share of the hits if it has any."""
-    if not (joined := getattr(run, "joined", None)):
+    if not run.joined:
         return [(run, hits)] if hits else []
     shares: list[tuple[Origin, AllHits]] = []
-    for part in joined:
+    for part in run.joined:
         own = {
             name: found
             for name in part.chromosomes

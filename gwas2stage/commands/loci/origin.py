@@ -19,11 +19,11 @@ from gwas2stage.options.declare import Options, flag_name
 from gwas2stage.options.model import NULL_GROUPS
 from gwas2stage.options.run import CommonOptions
 from gwas2stage.progress import log
-from gwas2stage.record import RunRecord
+from gwas2stage.record import JoinedRun, RunRecord
 from gwas2stage.study.fitting import Study, complete_study, fit_autosomes
 from gwas2stage.study.matching import MatchedStudy
 
-Origin = RunRecord
+Origin = RunRecord | JoinedRun
 _OUTPUTS = ("out", "write_scores", "overwrite")
 
 
@@ -114,7 +114,7 @@ def reopened(
     """Give the options, genotypes and null models of `origin`, which is the run or one joined into it."""
     request = _request(origin, directory, moved, common)
     with open_genotypes(request.genotypes, request.threads) as source:
-        runs: Sequence[Origin] = getattr(run, "joined", None) or [run]
+        runs: Sequence[Origin] = run.joined or [run]
         fits = [item for part in runs for item in (part.saved_null_models or {}).get("inputs", ())]
         recorded = [*fits, *(item for part in runs for item in part.inputs)]
         _check_unchanged(request.inputs(source), recorded)

@@ -116,6 +116,29 @@ def test_a_backward_step_drops_a_lead_that_only_tags_two_signals():
     assert select_signals(sums, 5e-8, 1) == [0] and select_signals(sums, 5e-8, 20) == [1, 2]
 
 
+def test_two_signals_are_found_behind_a_proxy_that_no_single_exchange_improves():
+    found = []
+    for seed in range(40):  # Mosaics of four founders, in which many variants tag sums of others.
+        rng = np.random.default_rng(seed)
+        dosages = rng.random((4, 30)).round()[rng.integers(4, size=(2, 1000))].sum(axis=0)
+        dosages += rng.normal(0, 0.25, dosages.shape)
+        dosages -= dosages.mean(axis=0)
+        outcome, gram = dosages[:, :2].sum(axis=1) + rng.normal(size=1000), dosages.T @ dosages
+        sums = LocusSums(
+            outcome @ dosages, gram.diagonal().copy(), gram.__getitem__, outcome @ outcome, 999, False
+        )
+        found.append(set(select_signals(sums, 5e-8, 20)) == {0, 1})
+    assert sum(found) >= 36
+
+
+def test_a_distant_shadow_of_a_signal_is_no_locus_of_its_own(study):
+    study.genotypes[:, 59] = np.where(np.arange(SAMPLES) % 10, study.genotypes[:, 5], 1)
+    study.bim.loc[59, "position"] = 90_000_000
+    study.write().scan(*ONE, "--approach", "recommended")
+    assert "v59" not in set(loci_of(out := study.directory / "out").id)
+    assert "v59" in set(loci_of(out, "--ld-window", "2e7").id)
+
+
 def test_ld_joins_distant_hits_and_distance_alone_does_not(study):
     study.bim.loc[8:39, "position"] += 4_000_000
     study.write().scan(*ONE, "--approach", "recommended")
