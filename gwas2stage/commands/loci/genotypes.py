@@ -9,13 +9,12 @@ import pyarrow as pa
 
 from gwas2stage.arrays import Bools, Floats, Ints, to_arrow, to_numpy
 from gwas2stage.commands.scan.options import ScanOptions
-from gwas2stage.commands.scan.traits import recoded
 from gwas2stage.engine.blocks import Blocks, Treatment
 from gwas2stage.engine.request import Request
 from gwas2stage.genotypes.source import Block
 from gwas2stage.models.null import Fits
 from gwas2stage.options.run import TestOptions
-from gwas2stage.products.alleles import count_alleles
+from gwas2stage.products.alleles import count_alleles, recoded
 from gwas2stage.products.interface import TOTAL, Weights, mean_of
 from gwas2stage.resources import allowed_memory
 from gwas2stage.scores.projection import COLLINEAR_SHARE
