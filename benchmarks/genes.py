@@ -2,8 +2,9 @@
 
     python -m benchmarks.genes --directory FOLDER [--regenie PROGRAM]
 
-The `sequence` workload is cut into genes of 100 variants, with two masks and three cut-offs. We run every test
-in every row. REGENIE runs SKAT-O and ACAT-O at one cut-off, on a twentieth of the genes, so its time is scaled.
+The `sequence` workload is cut into genes of 100 variants, with two masks and three cut-offs. We run every
+test in every row. REGENIE runs SKAT-O and ACAT-O at one cut-off, on a twentieth of the genes, so its time
+is scaled up.
 """
 
 import shutil
@@ -19,7 +20,7 @@ CATEGORIES = {"LoF": 0.2, "missense": 0.5, "synonymous": 0.3}
 
 
 def write_genes(prefix: Path) -> int:
-    """Write PREFIX.anno, .masks, and .setlist with the peer's share of the genes. Return the number of genes."""
+    """Write PREFIX.anno, .masks and, for the peer's share, .setlist. Return the number of genes."""
     records = [line.split() for line in Path(f"{prefix}.bim").read_text().splitlines()]
     chromosomes = [list(own) for _, own in groupby(records, lambda cells: cells[0])]
     genes = [own[at : at + GENE_VARIANTS] for own in chromosomes for at in range(0, len(own), GENE_VARIANTS)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -58,6 +58,7 @@ class Annotations:
     categories: Coded
     domains: Coded | None
     weights: Floats  # NaN where the file gives none.
+    by_place: bool = False  # As in SAIGE, an ID may also be a variant's CHROM:POS:REF:ALT.
 
 
 def _is_number(cell: str) -> bool:
@@ -113,7 +114,7 @@ def _of_groups(path: Path, named: NamedSets, options: SetOptions) -> Annotations
 
     if options.weights_col:
         raise UsageError(f"{path} is a group file, whose weights need no --weights-col")
-    return _gather(path, rows(), False, None if options.weights == "flat" else 3)
+    return replace(_gather(path, rows(), False, None if options.weights == "flat" else 3), by_place=True)
 
 
 def _has_domains(head: list[list[str]], masks: Masks, weights_col: int | None) -> bool:

@@ -26,7 +26,8 @@ _NOWHERE = -1  # The chromosome of a set that spans several.
 MEMBER = np.dtype(
     [(name, np.int64) for name in ("set", "variant", "category", "domain")] + [("weight", float)]
 )
-_RECORD = ["id", "chromosome", "base_pair_location", "effect_allele", "other_allele"]
+_PLACE = ["chromosome", "base_pair_location", "other_allele", "effect_allele"]
+_RECORD = ["id", *_PLACE]
 _FEW_FOUND = 0.05
 
 
@@ -40,9 +41,9 @@ class Sites:
     """This holds what sets need of the variant records, in file order."""
 
     def __init__(
-        self, tables: Iterator[pa.Table], wanted: pa.Array, genome: Genome, keep_records: bool
+        self, tables: Iterator[pa.Table], wanted: pa.Array, genome: Genome, keep_records: bool, by_place: bool
     ) -> None:
-        """`wanted` has the distinct IDs that will be looked up."""
+        """`wanted` has the distinct IDs to look up. With `by_place`, CHROM:POS:REF:ALT is an ID too."""
         self.genome, self._wanted = genome, wanted
         classes: dict[str, int] = {}
         spellings: dict[str, int] = {}
@@ -56,8 +57,12 @@ class Sites:
             labels, labelled = genome.classify(table)
             places = np.array([classes.setdefault(label, len(classes)) for label in labels], np.int32)
             pieces.append((numbers[codes], places[labelled], *columns))
-            if len(wanted):
-                listed = to_numpy(pc.index_in(table["id"], wanted), null=-1)
+            id_columns = [table["id"]] if len(wanted) else []
+            if by_place:
+                parts = (table[name].cast(pa.string()) for name in _PLACE)
+                id_columns.append(pc.binary_join_element_wise(*parts, texts([":"])[0]))
+            for ids in id_columns:
+                listed = to_numpy(pc.index_in(ids, wanted), null=-1)
                 found.append(np.array([listed[listed >= 0], count + np.flatnonzero(listed >= 0)]))
             if keep_records:
                 records.append(table.select(_RECORD))
@@ -213,9 +218,9 @@ class SetLayout:
         """With `regions`, there are only the sets whose first variant is in one."""
         ids, listed = _listed_ids(definitions)
         annotated = [definitions.annotations.ids] if definitions.annotations and definitions.named else []
-        self.sites = sites = Sites(
-            tables, pc.unique(pa.concat_arrays([ids, *annotated])), genome, options.by_gene
-        )
+        wanted = pc.unique(pa.concat_arrays([ids, *annotated]))
+        by_place = bool(definitions.annotations and definitions.annotations.by_place)
+        self.sites = sites = Sites(tables, wanted, genome, options.by_gene, by_place)
         placed, annotator = _Placed.of(sites), _Annotator(definitions, sites, is_narrowed)
         intervals = definitions.named.regions if definitions.named else {}
         entries, found = sites.find(ids)

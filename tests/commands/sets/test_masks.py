@@ -149,7 +149,12 @@ def test_every_layout_gives_the_same_rows(exome):
     expected, plain = exome.run("sets", *weighted, "--weights-col", 4), exome.run("sets", *weighted)
     assert "no --weights-col" in (exome.directory / "out/run.log").read_text()
     assert_defined(exome, plain)
-    genes = exome.annotations.astype(str).groupby("set")
+    places = "1:" + exome.bim.position.astype(str) + ":G:A"
+    genes = (
+        exome.annotations.assign(id=places.where(places.index % 2 == 0, exome.bim.id))
+        .astype(str)
+        .groupby("set")
+    )
     kinds = {"var": "id", "anno": "category", "weight": "weight"}
     lines = [
         f"{name} {kind} {' '.join(own[column])}\n" for name, own in genes for kind, column in kinds.items()
