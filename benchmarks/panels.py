@@ -122,7 +122,7 @@ def omics(options: argparse.Namespace) -> None:
 
 
 def omics_complete(options: argparse.Namespace) -> None:
-    prefix, work = panel(options, "omics", complete=True)
+    prefix, _ = panel(options, "omics", complete=True)
     ours = time_ours(options, "scan", *inputs(prefix), *RECOMMENDED, "--max-p", 1e-5)
     peer = time_plink2(options, *inputs(prefix), "--chr", 1, "--pfilter", 1e-5)
     print_peer("omics-complete, against PLINK 2 on 1/22 of the variants", ours, Timing(22 * peer.seconds, 0))

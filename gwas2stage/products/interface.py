@@ -84,6 +84,12 @@ class Reading(Protocol):
         """Some of its variants at the next level of precision, if there is one."""
 
 
+def products_about(reading: Reading, centre: Floats, columns: slice | Ints) -> Floats:
+    """Return (columns, variants): the products with the observed dosages less `centre`."""
+    sums, totals = reading.products.sums[:, columns], reading.products.totals[columns, None]
+    return sums[0] - (totals - sums[1] if len(sums) > 1 else totals) * (centre - reading.moments.baseline)
+
+
 class DenseProduct(Protocol):
     """It multiplies packed rows by int16 weights of shape (samples, terms), exactly."""
 
@@ -111,6 +117,7 @@ class Weights:
     columns: list[tuple[Ints, Floats]]  # Pieces side by side: rows among `samples`, and (rows, k) weights.
     fine: list[bool]  # For each piece: an outcome, which needs more digits than a covariate.
     subsets: list[Ints]  # Rows among `samples`, for the first piece alone.
+    rough: bool = False  # Start with few digits, since most variants will need no more.
 
 
 class Counter(Protocol):

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, wraps
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -167,8 +168,8 @@ class Results:
         scheme, groups, path = scheme_of(self.run), self.run.groups, self.directory / TALLIES
         if TALLIES in self.run.files:
             with _reading(path):
-                stored = zip(groups, read_totals([path], scheme, len(groups)), strict=True)
-                yield from (totals for (name, _), totals in stored if trait in (None, name))
+                numbers = self._groups(trait, None)
+                yield from islice(read_totals([path], scheme, len(groups), min(numbers)), len(numbers))
             return
         for group in (group for group in groups if trait in (None, group[0])):  # Release 0.2.0 stored none.
             tally, totals = OpenTally(scheme), np.zeros(scheme.binned_cells + scheme.extra_cells, np.uint32)

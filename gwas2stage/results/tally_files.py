@@ -11,7 +11,8 @@ pass. Files are read a batch of rows at a time, so adding them takes little memo
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +46,10 @@ def write_tallies(path: Path, scheme: Scheme, tallies: Iterable[Counts], first_g
     schema = pa.schema(
         {name: pa.large_list(kind) for name, kind in types.items()}, {_FIRST: str(first_group)}
     )
-    options, no_rows = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False), pa.nulls(0, row_type)
+    options, no_rows = (
+        pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False),
+        pa.nulls(0, row_type),
+    )
     with (
         pa.OSFile(os.fsencode(path), "wb") as stream,
         pa.ipc.new_file(stream, schema, options=options) as file,
@@ -75,35 +79,51 @@ def _batches_of(paths: Sequence[Path]) -> dict[int, list[tuple[Path, int]]]:
     return places
 
 
-def read_totals(paths: Sequence[Path], scheme: Scheme, groups: int) -> Iterator[Totals]:
-    """Give the sum of the files, for each of the run's `groups` traits and approaches in turn."""
-    options, places = pa.ipc.IpcReadOptions(use_threads=False), _batches_of(paths)
-    for first in range(0, groups, _BATCH_ROWS):
-        totals = np.zeros(
-            (min(_BATCH_ROWS, groups - first), scheme.binned_cells + scheme.extra_cells), np.uint32
-        )
-        candidates: list[list[pa.RecordBatch]] = [[] for _ in totals]
-        for path, index in places[first]:
-            with pa.OSFile(os.fsencode(path)) as stream:
-                batch = pa.ipc.open_file(stream, options=options).get_batch(index)
-            for total, found, steps, counts, rows in zip(totals, candidates, *batch.columns, strict=True):
-                if len(steps):
-                    np.add.at(total, to_numpy(steps.values).cumsum(), to_numpy(counts.values))
-                if len(rows):
-                    found.append(pa.RecordBatch.from_struct_array(rows.values))
-        for total, found in zip(totals, candidates, strict=True):
-            yield Totals(total, pa.Table.from_batches(found, scheme.candidate_schema))
+def _batch_totals(places: Sequence[tuple[Path, int]], scheme: Scheme, groups: int) -> Iterator[Totals]:
+    """Give the sum of these batches for each of their groups."""
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    totals = np.zeros((groups, scheme.binned_cells + scheme.extra_cells), np.uint32)
+    candidates: list[list[pa.RecordBatch]] = [[] for _ in totals]
+    for path, index in places:
+        with pa.OSFile(os.fsencode(path)) as stream:
+            batch = pa.ipc.open_file(stream, options=options).get_batch(index)
+        for total, found, steps, counts, rows in zip(totals, candidates, *batch.columns, strict=True):
+            if len(steps):
+                np.add.at(total, to_numpy(steps.values).cumsum(), to_numpy(counts.values))
+            if len(rows):
+                found.append(pa.RecordBatch.from_struct_array(rows.values))
+    for total, found in zip(totals, candidates, strict=True):
+        yield Totals(total, pa.Table.from_batches(found, scheme.candidate_schema))
+
+
+def read_totals(paths: Sequence[Path], scheme: Scheme, groups: int, start: int = 0) -> Iterator[Totals]:
+    """Give the sum of the files for each of the run's `groups` traits and approaches, from `start` on."""
+    places = _batches_of(paths)
+    for first in range(start - start % _BATCH_ROWS, groups, _BATCH_ROWS):
+        batch = _batch_totals(places[first], scheme, min(_BATCH_ROWS, groups - first))
+        yield from islice(batch, max(start - first, 0), None)
 
 
 def add_tallies(paths: Sequence[Path], scheme: Scheme, groups: int, out: Path) -> list[Tally]:
     """Write the sum of the files as `out`, and return what it comes to for each trait and approach."""
-    tallies = []
+    places, tallies, threads = _batches_of(paths), [], pa.cpu_count()
+
+    def concluded(first: int) -> list[tuple[Tally, Counts]]:
+        found = []
+        for counts, candidates in _batch_totals(places[first], scheme, min(_BATCH_ROWS, groups - first)):
+            cells = np.flatnonzero(counts != 0)
+            found.append((scheme.conclude(counts, candidates), Counts(cells, counts[cells], candidates)))
+        return found
 
     def summed() -> Iterator[Counts]:
-        for counts, candidates in read_totals(paths, scheme, groups):
-            tallies.append(scheme.conclude(counts, candidates))
-            cells = np.flatnonzero(counts != 0)
-            yield Counts(cells, counts[cells], candidates)
+        firsts = range(0, groups, _BATCH_ROWS)
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(firsts), 4 * threads):  # A few at a time, to bound the memory.
+                for tally, counts in chain.from_iterable(
+                    pool.map(concluded, firsts[start : start + 4 * threads])
+                ):
+                    tallies.append(tally)
+                    yield counts
 
     write_tallies(out, scheme, summed())
     return tallies

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.arrays import Bools, Floats
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock
 from gwas2stage.models.design import Covariates, Design
 from gwas2stage.models.regression import Fit
 from gwas2stage.products.alleles import recoded
-from gwas2stage.products.interface import Moments, Reading, squares_about
+from gwas2stage.products.interface import Moments, Reading, products_about, squares_about
 from gwas2stage.scores.projection import ALLOWED_ERROR, ProductScores, Scores
 
 NO_MIXED_INTERACTION = (
@@ -74,12 +74,6 @@ def pair_counts(block: Block) -> Block:
     return DosageBlock(values * (values - 1) / 2)
 
 
-def _about(reading: Reading, centre: Floats, columns: slice | Ints) -> Floats:
-    """Return (columns, variants): the products with the observed dosages less `centre`."""
-    sums, totals = reading.products.sums[:, columns], reading.products.totals[columns, None]
-    return sums[0] - (totals - sums[1] if len(sums) > 1 else totals) * (centre - reading.moments.baseline)
-
-
 class Interaction:
     """This gives the product's U and V for the fits of one `Projection`.
 
@@ -103,7 +97,7 @@ class Interaction:
     def _own(self, readings: Sequence[Reading], centre: Floats, count: int) -> tuple[Floats, float]:
         """Return the first `count` columns' products on the fits' own samples, and their coarsest step."""
         used = [readings[0]] if self._subset is None else [readings[0], readings[self._subset + 1]]
-        whole, *lacked = (_about(reading, centre, slice(count)) for reading in used)
+        whole, *lacked = (products_about(reading, centre, slice(count)) for reading in used)
         step = sum(reading.products.steps[:count].max(initial=0) for reading in used)
         return whole - lacked[0] if lacked else whole, step
 
@@ -131,7 +125,7 @@ class Interaction:
         slope = cross / found.unexplained
         left = squared[1] - linear[0] ** 2 / found.moments.samples - product_length - slope * cross
         columns, sds = np.array(self._columns), np.array(self._sds)[:, None]
-        scores = _about(main[0], mean, columns) - slope * found.scores
+        scores = products_about(main[0], mean, columns) - slope * found.scores
 
         # Each weight is off by up to a step, at random, so each product has an SD of at most step * spread.
         whole, least = main[0].moments, _LEAST_PRODUCT_SHARE * found.squares

@@ -24,6 +24,7 @@ COLLINEAR_SHARE = 1e-8  # Of a variant's variance left by the design. Rounding b
 _TOLERANCE, _MIXED_TOLERANCE = 0.9e-6, 6e-6
 _ERROR_SDS = 5  # The SD is itself an upper bound, so this is about six true SDs.
 ALLOWED_ERROR = _TOLERANCE / _ERROR_SDS  # The SD of the rounding in z, and in the standard error over itself.
+_ROUGH_TOLERANCE = 0.01  # For a test that is only counted. Its error is random, so the median hardly moves.
 _STRIP = 128  # Variants at a time, so that each step is a short vector loop on cached numbers.
 _OUTCOME, _FIRST_OF_BASIS, _END_OF_BASIS, _ADJUSTED = range(4)  # Of a fit's places.
 _MEAN, _CENTRED, _LEFT, _ERROR = range(4)  # Of what projecting out the covariates gives.
@@ -145,20 +146,26 @@ def _score_fits(
     steps: Floats,
     places: Ints,
     dispersions: Floats,
+    exact_from: Floats,
     weighted: Floats,
     scratch: Floats,
     all_scores: Floats,
     all_variances: Floats,
     coarse: Bools,
 ) -> None:
-    """Fill in U and V, and set `coarse` where z or the standard error could be too far off."""
+    """Fill in U and V, and set `coarse` where z or the standard error could be too far off.
+
+    A fit's tests whose squared score statistic is below its `exact_from` may be rough.
+    """
+    rough_allowed = (_ROUGH_TOLERANCE / _ERROR_SDS) ** 2
+    shared_allowed = rough_allowed if exact_from[0] else ALLOWED_ERROR**2
     for first in range(0, len(coarse), _STRIP):
         end, mixed_fits = min(first + _STRIP, len(coarse)), 0
         mean, squares, flags = projected[_MEAN, first:end], projected[_CENTRED, first:end], coarse[first:end]
         left, shared_error = projected[_LEFT, first:end], projected[_ERROR, first:end]
         along, error = scratch[0, : end - first], scratch[1, : end - first]
         for place in range(len(mean)):
-            flags[place] |= (squares[place] > 0) & (shared_error[place] > ALLOWED_ERROR**2)
+            flags[place] |= (squares[place] > 0) & (shared_error[place] > shared_allowed)
         for fit in range(len(places)):
             scores, variances = all_scores[fit, first:end], all_variances[fit, first:end]
             _clear(scores)
@@ -180,12 +187,15 @@ def _score_fits(
                 _add_scaled(variances, 1.0, left if places[fit, _ADJUSTED] else squares)
                 _add_scaled(error, 1.0, shared_error)
             noise = steps[places[fit, _OUTCOME]] ** 2 / 4 / dispersions[fit]
+            least = exact_from[fit] * dispersions[fit]
             allowed = ((_MIXED_TOLERANCE if mixed else _TOLERANCE) / _ERROR_SDS) ** 2
             for place in range(len(mean)):
                 testable = (squares[place] > 0) & (left[place] > COLLINEAR_SHARE * squares[place])
-                flags[place] |= testable & (
-                    noise * squares[place] > (allowed - error[place]) * abs(variances[place])
-                )
+                variance = abs(variances[place])
+                exact = scores[place] ** 2 >= least * variance
+                room = (allowed if exact else rough_allowed) - error[place]
+                too_coarse = noise * squares[place] > room * variance
+                flags[place] |= testable & (too_coarse | exact & (shared_error[place] > ALLOWED_ERROR**2))
 
 
 class Projection:
@@ -197,12 +207,13 @@ class Projection:
         self._covariates, self._subset = covariates, subset
         self._whitening = _NO_WHITENING if subset is None else np.ascontiguousarray(whitening)
         self._magnification = np.linalg.norm(self._whitening, 2) ** 2 if self._whitening.size else 1.0
-        self._places, self._dispersions = np.empty((0, 4), np.int64), np.empty(0)
+        self._places, self._dispersions, self._dfs = np.empty((0, 4), np.int64), np.empty(0), np.empty(0)
 
     def add_fit(self, fit: Fit, outcome: int, basis: range) -> None:
         """The column of P r, and those of a mixed model's basis."""
         self._places = np.vstack([self._places, [outcome, basis.start, basis.stop, fit.rank > 1]])
         self._dispersions = np.append(self._dispersions, fit.dispersion)
+        self._dfs = np.append(self._dfs, fit.residual_df)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -221,7 +232,12 @@ class Projection:
         )
 
     def scores(
-        self, readings: Sequence[Reading], own: Moments, weighted: Floats | None, coarse: Bools
+        self,
+        readings: Sequence[Reading],
+        own: Moments,
+        weighted: Floats | None,
+        coarse: Bools,
+        exact_z: float,
     ) -> Scores:
         """`weighted` is g'Wg for the mixed fits. `coarse` is set where the weights need more digits."""
         whole, lacked = readings[0], readings[0 if self._subset is None else self._subset + 1]
@@ -233,6 +249,8 @@ class Projection:
         noise = self._noise(whole), 0.0 if lacked is whole else self._noise(lacked)
         _project_out_covariates(*moments, *products, self._whitening, *noise, scratch, projected)
         weighted = _NOT_MIXED if weighted is None else np.ascontiguousarray(weighted)
-        fits = self._places, self._dispersions, weighted
+        # A Wald statistic of t goes with a squared score statistic of at least t^2 df / (df + t^2).
+        exact_from = exact_z**2 * self._dfs / (self._dfs + exact_z**2)
+        fits = self._places, self._dispersions, exact_from, weighted
         _score_fits(projected, sums, totals, whole.products.steps, *fits, scratch, u, v, coarse)
         return Scores(own, projected[_CENTRED], projected[_LEFT], scores=u, variances=v)

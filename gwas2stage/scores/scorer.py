@@ -41,27 +41,32 @@ class _Share:
     fits: dict[int, slice] = field(default_factory=dict)  # By the model's index.
 
     def scores(
-        self, readings: list[list[Reading]], own: Moments, weighted: Floats | None, coarse: Bools
+        self,
+        readings: list[list[Reading]],
+        own: Moments,
+        weighted: Floats | None,
+        coarse: Bools,
+        exact_z: float,
     ) -> Scores:
-        found = self.projection.scores(readings[0], own, weighted, coarse)
+        found = self.projection.scores(readings[0], own, weighted, coarse, exact_z)
         if self.interaction:
             return replace(found, interaction=self.interaction.scores(readings, found, coarse))
         return found
 
     def first_scores(
-        self, block: Block, readings: list[list[Reading]], coarse: Bools
+        self, block: Block, readings: list[list[Reading]], coarse: Bools, exact_z: float
     ) -> tuple[Scores, Floats | None]:
         """Return the scores at the first level of precision, and g'Wg if the model is mixed."""
         own = self.projection.moments(readings[0])
         weighted = self.weigh(block, own.mean) if self.weigh else None
-        found = self.scores(readings, own, weighted, coarse)
+        found = self.scores(readings, own, weighted, coarse, exact_z)
         if weighted is not None:
             little_left = (found.variances[self.projection.mixed] < _EXACT_WEIGHTS_SHARE * weighted).any(
                 axis=0
             )
             if (close := np.flatnonzero(little_left & (found.squares > 0))).size:
                 weighted[:, close] = self.weigh(block.take(close), own.mean[close], exact=True)
-                found = self.scores(readings, own, weighted, coarse)
+                found = self.scores(readings, own, weighted, coarse, exact_z)
         return found, weighted
 
 
@@ -137,8 +142,8 @@ class _Batch:
             share.weigh = WeightedSquares(model.design.samples, precisions)
         return True
 
-    def close(self, kernel: Kernel, file_samples: int) -> None:
-        weights = Weights(file_samples, self._design.samples, self._columns, self._fine, self._subsets)
+    def close(self, kernel: Kernel, file_samples: int, rough: bool) -> None:
+        weights = Weights(file_samples, self._design.samples, self._columns, self._fine, self._subsets, rough)
         self._panels = kernel.Panels(weights)
         if self._exposure:
             powers = [(self._columns[0][0], self._exposure.powers)]
@@ -150,12 +155,14 @@ class _Batch:
         )
         return 6 * self._width * len(self._basis) + threads * (64 * self._width * variants + scratch)
 
-    def compute(self, block: Block, pairs: Block | None) -> dict[int, Scores]:
+    def compute(self, block: Block, pairs: Block | None, exact_z: float) -> dict[int, Scores]:
         """Return each model's scores. `pairs` has the block's `pair_counts`, if there is an exposure."""
         readings, coarse = [self._panels.read(block)], np.zeros(len(block), bool)
         if pairs is not None:
             readings += [self._powers.read(block), self._powers.read(pairs)]
-        results = [(share, *share.first_scores(block, readings, coarse)) for share in self._shares.values()]
+        results = [
+            (share, *share.first_scores(block, readings, coarse, exact_z)) for share in self._shares.values()
+        ]
         variants = np.arange(len(block))
         while (chosen := np.flatnonzero(coarse)).size:
             finer = [[better for item in own if (better := item.refined(chosen))] for own in readings]
@@ -168,7 +175,7 @@ class _Batch:
                     share.projection.moments(readings[0]),
                     None if weighted is None else weighted[:, variants],
                 )
-                found.correct(variants, share.scores(readings, own, weighted, coarse))
+                found.correct(variants, share.scores(readings, own, weighted, coarse, exact_z))
         return {
             index: found.of_fits(fits) for share, found, _ in results for index, fits in share.fits.items()
         }
@@ -205,9 +212,17 @@ class Scorer:
     """It turns a block into one `Scores` for each null model, in any thread."""
 
     def __init__(
-        self, kernel: Kernel, file_samples: int, models: Sequence[Fits], exposure: str | None = None
+        self,
+        kernel: Kernel,
+        file_samples: int,
+        models: Sequence[Fits],
+        exposure: str | None = None,
+        rough: bool = False,
     ) -> None:
-        """`exposure` names a covariate whose product with each variant is to be scored too."""
+        """`exposure` names a covariate whose product with each variant is to be scored too.
+
+        A `rough` scorer is the quicker one if few tests will reach the `exact_z` of its calls.
+        """
         self._exposure = exposure
         self._batches: list[_Batch] = []
         for rows, indices in _groups(models):
@@ -223,18 +238,19 @@ class Scorer:
             if len(shared):
                 self._batches.append(shared)
         for batch in self._batches:
-            batch.close(kernel, file_samples)
+            batch.close(kernel, file_samples, rough)
 
     def working_bytes(self, variants: int, threads: int) -> int:
         """Return the memory needed beside the models, with each thread on a block of so many variants."""
         return sum(batch.working_bytes(variants, threads) for batch in self._batches)
 
-    def __call__(self, block: Block) -> list[Scores]:
+    def __call__(self, block: Block, exact_z: float = 0.0) -> list[Scores]:
+        """A test whose statistic is smaller than `exact_z` may be good only for counting."""
         pairs = None if self._exposure is None else pair_counts(block)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             results = {
                 index: scores
                 for batch in self._batches
-                for index, scores in batch.compute(block, pairs).items()
+                for index, scores in batch.compute(block, pairs, exact_z).items()
             }
         return [results[index] for index in range(len(results))]

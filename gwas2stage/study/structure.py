@@ -1,9 +1,11 @@
 """The search of the genotypes for relatedness or structure that the null models leave out."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Floats, Ints, evenly_spaced, to_numpy
@@ -21,6 +23,8 @@ _CORRELATED_PRODUCTS, _CORRELATED_VARIANTS = 5e9, (256, 1024)
 _LEAST_CALL_RATE = 0.9
 _UNLINKED_BP = 20_000_000
 _BLOCK_CALLS = 2**23
+_TRAITS_TOGETHER = 256
+_EXACT_Z = 100.0  # Only the statistics' mean matters, so none needs all its digits.
 
 
 def _common_z(found: Scores, model: NullModel) -> Floats:
@@ -64,16 +68,23 @@ def check_structure(source: Source, models: Sequence[NullModel], relatives_model
     autosomal = np.array([source.genome.is_autosome(name) for name in names], bool)[codes]
     chromosomes = np.unique(names, return_inverse=True)[1][codes][autosomal]
     locators, positions = (to_numpy(spread[name])[autosomal] for name in ("locator", "base_pair_location"))
-    z = np.full((len(models), len(locators)), np.nan)
     # Within one region there is nothing to tell structure from LD by.
-    if len(locators) and (np.ptp(chromosomes) or np.ptp(positions) > _UNLINKED_BP):
-        judges, kernel = list(map(_judge, models)), choose_kernel(source, "auto", len(locators) * len(models))
-        scorer, step = Scorer(kernel, len(source.samples), judges), _step(source) * 4
-        for first in range(0, len(locators), step):
-            found = scorer(kernel.read(source, locators[first : first + step]))
-            z[:, first : first + step] = list(map(_common_z, found, judges))
+    is_spread = len(locators) and (np.ptp(chromosomes) or np.ptp(positions) > _UNLINKED_BP)
+    kernel, step = choose_kernel(source, "auto", len(locators) * len(models)), _step(source) * 4
     known: dict[tuple[bytes, bytes], Structure | None] = {}  # Traits often have the same samples.
-    for model, own in zip(models, z, strict=True):
+
+    def check_together(some: Sequence[NullModel]) -> None:
+        z = np.full((len(some), len(locators)), np.nan)
+        if is_spread:
+            judges = list(map(_judge, some))
+            scorer = Scorer(kernel, len(source.samples), judges, rough=True)
+            for first in range(0, len(locators), step):
+                found = scorer(kernel.read(source, locators[first : first + step]), _EXACT_Z)
+                z[:, first : first + step] = list(map(_common_z, found, judges))
+        for model, own in zip(some, z, strict=True):
+            check(model, own)
+
+    def check(model: NullModel, own: Floats) -> None:
         common, design, inflation = np.flatnonzero(~np.isnan(own)), model.design, None
         if looks_inflated(own[common]):
             count = np.clip(np.sqrt(_CORRELATED_PRODUCTS / len(design.rows)), *_CORRELATED_VARIANTS)
@@ -89,3 +100,7 @@ def check_structure(source: Source, models: Sequence[NullModel], relatives_model
         model.record.structure = StructureTest(len(common), mean, inflation)
         if inflation and inflation > TOLERATED_INFLATION:
             model.record.recommended = None
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # `thread_limit` has set that count.
+        firsts = range(0, len(models), _TRAITS_TOGETHER)
+        list(pool.map(check_together, (models[first : first + _TRAITS_TOGETHER] for first in firsts)))

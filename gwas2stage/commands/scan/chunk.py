@@ -81,7 +81,7 @@ class VariantChunk:
         work, traits = self._work, self._tested_traits(rows)
         block, haploids = work.blocks.read(self._locators[rows], treatment)
         coded = recoded(block, work.options.genetic_model)
-        for index, found in work.scores(treatment.models, traits, coded):
+        for index, found in work.scores(treatment.models, traits, coded, bool(self._near(rows))):
             trait = self._traits[index]
             counted = (
                 found.moments if coded is block else work.counter(treatment.models[index]).moments(block)
@@ -96,11 +96,10 @@ class VariantChunk:
     def _draw(self, rows: slice, models: Models, block: Block) -> None:
         """Note the extremes of the null draws among each trait's cis tests."""
         for draws, traits in self._work.draws(models, self._near(rows)):
-            found = draws.correlations(block, len(self._work.blocks.source.samples))
-            for index in traits:
-                assert self._cis is not None
-                tested = self._cis[index, rows] & (self._traits[index].statuses[rows] == OK)
-                self._extremes.setdefault(index, []).append(draws.extremes(*found, tested))
+            assert self._cis is not None
+            tested = self._cis[traits, rows] & [self._traits[index].statuses[rows] == OK for index in traits]
+            for index, found in zip(traits, draws.extremes(block, tested), strict=True):
+                self._extremes.setdefault(index, []).append(found)
 
     def counts(self) -> Counter[str]:
         return sum(self._warnings, Counter())

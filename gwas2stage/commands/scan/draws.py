@@ -12,14 +12,14 @@ from gwas2stage.arrays import Bools, Floats, Ints, evenly_spaced
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.genotypes.source import Block
 from gwas2stage.models.design import Design
+from gwas2stage.products.interface import Kernel, Weights, products_about, squares_about
 from gwas2stage.stats.tails import neg_log10_p
 
 DRAWS = 500
 _MOST_SAMPLES = 2000  # More would show the LD no better.
 _LEAST_SQUARES = 5  # In a subset of the samples, about so many carriers are needed to show a variant's LD.
-_LEAST_UNEXPLAINED = 1e-3  # Single precision blurs a variant that the covariates leave less of.
+_LEAST_UNEXPLAINED = 0.01  # Rough products blur a variant that the covariates leave less of.
 _LEAST_SHARED_SAMPLES = 0.6
-_CALLS_AT_ONCE = 2**19
 
 
 class Extremes(NamedTuple):
@@ -30,60 +30,59 @@ class Extremes(NamedTuple):
 
 
 @kernel(fastmath=True)
-def _centre(values: Floats, observed: Bools, samples: Ints, out: Floats) -> None:
-    for variant in range(len(values)):
-        total, count = 0.0, 0
-        for place in range(len(samples)):
-            seen = observed[variant, samples[place]]
-            out[variant, place] = value = values[variant, samples[place]] if seen else 0.0
-            total, count = total + value, count + seen
-        mean = total / max(count, 1)
-        for place in range(len(samples)):
-            out[variant, place] -= mean * observed[variant, samples[place]]
-
-
-@kernel(fastmath=True)
-def _column_maxima(values: Floats, chosen: Bools, out: Floats) -> None:
-    for row in range(len(values)):
-        if chosen[row]:
-            for column in range(len(out)):
-                out[column] = max(out[column], values[row, column])
+def _run_maxima(
+    sums: Floats, totals: Floats, means: Floats, weights: Floats, bounds: Ints, out: Floats
+) -> None:
+    """`out` is (runs, draws): the largest weighted square of a draw's centred products in each run."""
+    has_missing = len(sums) - 1
+    for draw in range(out.shape[1]):
+        for run in range(len(out)):
+            first, largest = bounds[run], 0.0
+            products, missing = sums[0, draw, first : bounds[run + 1]], sums[-1, draw, first:]
+            own_means, own_weights = means[first:], weights[first:]
+            for place in range(len(products)):
+                centred = products[place] - (totals[draw] - has_missing * missing[place]) * own_means[place]
+                largest = max(largest, centred * centred * own_weights[place])
+            out[run, draw] = largest
 
 
 class Draws:
     """These are normal outcomes on one design, with its covariates projected out."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, kernel: Kernel, file_samples: int, design: Design) -> None:
         rows = evenly_spaced(len(design.rows), max(_MOST_SAMPLES, 4 * design.rank))
         basis = np.linalg.qr(np.column_stack([np.ones(len(rows)), design.basis()[rows]])).Q
         outcomes = np.random.default_rng(0).standard_normal((len(rows), DRAWS))
         outcomes -= basis @ (basis.T @ outcomes)
-        self._samples, self._df = design.samples[rows].astype(np.uint32), len(rows) - design.rank - 1
-        self._basis = basis.astype(np.float32)
-        self._outcomes = (outcomes / np.linalg.norm(outcomes, axis=0)).astype(np.float32)
-        self._least_squares = _LEAST_SQUARES if len(rows) < len(design.rows) else 0
+        columns = np.hstack([outcomes / np.linalg.norm(outcomes, axis=0), basis[:, 1:]])
+        pieces = [(np.arange(len(rows)), columns)]
+        self._panels = kernel.Panels(
+            Weights(file_samples, design.samples[rows], pieces, [False], [], rough=True)
+        )
+        self._df, self._basis = len(rows) - design.rank - 1, slice(DRAWS, columns.shape[1])
+        self._least_squares = _LEAST_SQUARES if len(rows) < len(design.rows) else 1e-9
 
-    def correlations(self, block: Block, file_samples: int) -> tuple[Floats, Bools]:
-        """Return the (variants, DRAWS) squared partial correlations, and which variants have them."""
-        centred = np.empty((len(block), len(self._samples)), np.float32)
-        for first in range(0, len(block), step := max(_CALLS_AT_ONCE // file_samples, 1)):
-            values = block.take(np.arange(first, min(first + step, len(block)))).unpacked().values
-            values = np.ascontiguousarray(values, float)
-            _centre(values, values == values, self._samples, centred[first : first + step])
-        along, squares = centred @ self._basis, np.vecdot(centred, centred)
-        left = squares - np.vecdot(along, along)
+    def extremes(self, block: Block, tested: Bools) -> list[Extremes]:
+        """Return what the draws find for some traits. `tested` is (traits, variants), for their cis tests."""
+        (reading,) = self._panels.read(block)
+        moments, products = reading.moments, reading.products
+        means = moments.mean - moments.baseline
+        squares = squares_about(means, *moments.sums)
+        left = squares - np.square(products_about(reading, moments.mean, self._basis)).sum(axis=0)
         linked = (left > _LEAST_UNEXPLAINED * squares) & (squares > self._least_squares)
-        products = centred @ self._outcomes
-        products *= products
-        products /= np.where(linked, left, np.inf)[:, None]
-        return products, linked
-
-    def extremes(self, correlations: Floats, linked: Bools, tested: Bools) -> Extremes:
-        largest = np.zeros(DRAWS, np.float32)
-        _column_maxima(correlations, tested, largest)
-        shares = np.minimum(largest.astype(float), 1 - 1e-7)
-        t = np.sqrt(self._df * shares / (1 - shares))
-        return Extremes(neg_log10_p(t, self._df), np.count_nonzero(tested & ~linked))
+        used = np.flatnonzero(tested.any(axis=0))
+        weights = np.zeros(len(block))
+        weights[used] = 1 / np.where(linked, left, np.inf)[used]
+        # Windows overlap, so each run of variants that the same traits test is searched once.
+        starts = used[np.diff(tested[:, used], axis=1, prepend=False).any(axis=0)]
+        largest = np.empty((len(starts), DRAWS))
+        _run_maxima(products.sums, products.totals, means, weights, np.append(starts, len(block)), largest)
+        found = []
+        for own in tested:
+            r2 = np.minimum(largest[own[starts]].max(axis=0, initial=0), 1 - 1e-7)
+            t = np.sqrt(self._df * r2 / (1 - r2))
+            found.append(Extremes(neg_log10_p(t, self._df), int(np.count_nonzero(own & ~linked))))
+        return found
 
 
 def stand_ins(designs: Sequence[Design]) -> list[Design]:

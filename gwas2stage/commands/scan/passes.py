@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import TypeVar
 
 import pyarrow as pa
+from scipy.special import ndtri
 
 from gwas2stage.commands.scan.draws import Draws, stand_ins
 from gwas2stage.commands.scan.options import ScanOptions
@@ -25,6 +26,8 @@ from gwas2stage.study.fitting import Models
 PASS_TRAITS = 256  # Enough to repay reading the genotypes again.
 NEIGHBOURS = 32  # With cis tests alone, so many traits are scored together, near any of their windows.
 _LISTS_KEPT = 3  # The models of the autosomes, of X and of Y, since a file need not be sorted.
+_MOST_EXACT_SHARE = 0.3  # Of the variants. With more, a rough first product would save nothing.
+_Z_MARGIN = 0.1  # Far more than the error of a rough statistic.
 Key, Built = TypeVar("Key"), TypeVar("Built")
 
 
@@ -53,19 +56,33 @@ class TraitPass:
         self.cis_only = self.options.cis_only
         self.warns = self.cis_only or not traits.start  # Later passes would count the same variants again.
         self._together = NEIGHBOURS if self.cis_only else len(traits)
-        scorer = partial(Scorer, blocks.kernel, len(blocks.source.samples), exposure=self.options.interaction)
+        # Under --max-p, only the tests that may be written or be hits need all their digits.
+        kept = 1.0 if self.options.interaction else max(self.options.max_p or 1, self.options.hit_threshold)
+        self._rough = kept * len(traits) * len(self.approaches) < _MOST_EXACT_SHARE
+        self._exact_z = max(-ndtri(kept / 2) - _Z_MARGIN, 0) * self._rough
+        scorer = partial(
+            Scorer,
+            blocks.kernel,
+            len(blocks.source.samples),
+            exposure=self.options.interaction,
+            rough=self._rough,
+        )
         self._scorer = _shared(scorer, _LISTS_KEPT * -(-len(traits) // self._together))
         self._stand_ins = _shared(lambda models: stand_ins([m.design for m in models]), _LISTS_KEPT)
-        self._draws = _shared(Draws, NEIGHBOURS)
+        self._draws = _shared(partial(Draws, blocks.kernel, len(blocks.source.samples)), NEIGHBOURS)
         self._counter = _shared(
             lambda design: blocks.kernel.Counter(design.samples, len(blocks.source.samples)),
             _LISTS_KEPT * len(traits),
         )
 
-    def scores(self, models: Models, traits: Sequence[int], block: Block) -> Iterator[tuple[int, Scores]]:
+    def scores(
+        self, models: Models, traits: Sequence[int], block: Block, in_cis: bool
+    ) -> Iterator[tuple[int, Scores]]:
         """Give the scores of these ascending places among the pass's `models`."""
         for first, own in groupby(traits, lambda index: index - index % self._together):
-            found = self._scorer(models[first : first + self._together])(block)
+            found = self._scorer(models[first : first + self._together])(
+                block, 0.0 if in_cis else self._exact_z
+            )
             yield from ((index, found[index - first]) for index in own)
 
     def counter(self, model: NullModel) -> Counter:

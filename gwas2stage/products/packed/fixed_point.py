@@ -14,7 +14,7 @@ from gwas2stage.compiled.jit import kernel
 from gwas2stage.genotypes.packed.layout import GROUP_SAMPLES, GROUP_TERMS, LANES, aligned_zeros, padded
 
 # The terms of a covariate and of an outcome, at each level of precision.
-LEVELS = ((1, 2), (2, 2), (3, 3), (4, 4))
+LEVELS = ((1, 1), (1, 2), (2, 2), (3, 3), (4, 4))
 _LARGEST_WEIGHT = 127 * 256 + 127  # So that a weight is also a pair of signed bytes.
 
 
@@ -44,11 +44,14 @@ def _terms_of(column: Floats, noise: Floats) -> Iterator[tuple[Floats, float]]:
 
 
 def quantise(
-    columns: Iterator[Floats], fine: list[bool], samples: int, level: int, first_level: int
+    columns: Iterator[Floats], fine: list[bool], samples: int, level: int, earlier: int | None
 ) -> Terms:
-    """`columns` each have `samples` values, a multiple of GROUP_SAMPLES. There may be no columns."""
+    """`columns` each have `samples` values, a multiple of GROUP_SAMPLES. There may be no columns.
+
+    The terms of the `earlier` level are left out.
+    """
     wanted = [LEVELS[level][is_fine] for is_fine in fine]
-    have = [LEVELS[level - 1][is_fine] if level > first_level else 0 for is_fine in fine]
+    have = [0 if earlier is None else LEVELS[earlier][is_fine] for is_fine in fine]
     owners = np.repeat(np.arange(len(fine)), np.array(wanted, int) - np.array(have, int))
     by_term = np.zeros((padded(len(owners), GROUP_TERMS), samples), np.int16)
     scales, totals, steps = np.zeros(len(owners)), np.zeros(len(fine)), np.zeros(len(fine))

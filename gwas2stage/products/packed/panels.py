@@ -84,7 +84,8 @@ class _Panel:
     def _level(self, level: int) -> tuple[Terms, DenseProduct]:
         with self._lock:
             if level not in self._levels:
-                terms = quantise(self._columns(), self._fine, self._width, level, self._rounds[0])
+                earlier = max((other for other in self._rounds if other < level), default=None)
+                terms = quantise(self._columns(), self._fine, self._width, level, earlier)
                 self._levels[level] = terms, self._product(terms.weights)
             return self._levels[level]
 
@@ -139,7 +140,8 @@ class Panels:
         self._file_samples, count = weights.file_samples, len(weights.samples)
         shared = weights.columns[0][1]
         # In a small study, one term for each covariate would be too coarse for most variants.
-        levels = list(range(int(count**2 < 7e6 * shared.shape[1]), len(LEVELS)))
+        first = 1 + int(count**2 < 7e6 * shared.shape[1])
+        levels = [0] * weights.rough + list(range(first, len(LEVELS)))
         # A small subset adds little of the error, so it waits for one round.
         at_once, later = [*levels, levels[-1]], [levels[0], *levels]
         self._whole: _Panel | None = None
@@ -161,6 +163,8 @@ class Panels:
             add(weights.samples, weights.columns, weights.fine, at_once)
         for rows in weights.subsets:
             rounds = later if len(rows) < _SMALL_SUBSET_SHARE * count else at_once
+            if count**3 >= 7e6 * shared.shape[1] * 4 * len(rows):  # One term will mostly do.
+                rounds = [min(rounds[0], 1), *rounds[1:]]
             add(weights.samples[rows], [(np.arange(len(rows)), shared[rows])], weights.fine[:1], rounds)
         self._samples = np.concatenate(lists) if lists else None
 

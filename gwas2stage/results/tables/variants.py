@@ -93,10 +93,10 @@ def _cis_row(leads: pa.Table) -> dict[str, Any]:
     """Return a trait's lead variant and p-value, from the leads of the chunks of its window."""
     if not len(leads):
         return {"n_tested": 0}
-    rows = leads.to_pylist()
+    rows = leads.drop_columns("cis_null_maxima").to_pylist()
     lead = max(rows, key=lambda row: row[DECIDING["wald"]])
     tested, unlinked = (sum(row[name] for row in rows) for name in ("cis_tested", "cis_unlinked"))
-    maxima = np.max([row.pop("cis_null_maxima") for row in rows], axis=0)
+    maxima = to_numpy(leads["cis_null_maxima"].combine_chunks().flatten()).reshape(len(rows), -1).max(axis=0)
     adjusted = trait_neg_log10_p(lead[DECIDING["wald"]], maxima, tested, unlinked)
     return lead | {"n_tested": tested, "trait_neg_log_10_p_value": adjusted}
 

@@ -31,6 +31,17 @@ def test_max_p_keeps_the_rows_of_a_whole_run_and_all_its_counts(study, kernel):
     assert kept.summary().query("test == 'wald'").n_hits.sum() == len(hits)
 
 
+def test_rough_products_change_no_row_and_no_count(tmp_path):
+    study, rng = make_study(tmp_path, 500, 3000, frequencies=(0.002, 0.9)), np.random.default_rng(5)
+    study.pheno["skewed"] = study.pheno.skewed.mask(rng.random(500) < 0.05)
+    options = [*ONE, "--approach", "Resid-Unadj", "--hit-threshold", 0.002]
+    whole = run(study.write(), "whole", *options, "--kernel", "dosage")
+    kept, rows = run(study, "kept", *options, "--kernel", "packed", "--max-p", 0.01), whole.table()
+    assert_same_results(kept.table(), rows[rows.p_value <= 0.01], 1e-6)
+    pd.testing.assert_frame_equal(kept.summary(), whole.summary(), rtol=0, atol=5e-3)
+    np.testing.assert_allclose(kept.summary().lambda_gc, whole.summary().lambda_gc, atol=1e-3)
+
+
 def test_a_filter_that_nothing_passes_leaves_a_readable_table(study):
     results = run(study, "out", *ONE, "--max-p", 1e-200)
     assert list(pd.read_parquet(results.directory / "variants")) == list(results.table("normal"))
@@ -93,7 +104,8 @@ def test_cis_rows_are_those_of_a_whole_run_also_in_shards_and_after_a_kill(panel
     pd.testing.assert_frame_equal(*summaries, rtol=1e-3)
 
 
-def test_trait_p_values_agree_with_permutation_under_ld(tmp_path):
+@pytest.mark.parametrize("kernel", ["dosage", "packed"])
+def test_trait_p_values_agree_with_permutation_under_ld(tmp_path, kernel):
     study, rng = make_study(tmp_path, 300, 200, missing=0), np.random.default_rng(2)
     latent = rng.normal(size=(2, 300, 200))
     for variant in range(1, 200):
@@ -103,7 +115,9 @@ def test_trait_p_values_agree_with_permutation_under_ld(tmp_path):
     study.pheno = study.pheno[["FID", "IID"]].join(pd.DataFrame(values).add_prefix("t"))
     lines = [f"1\t4999\t5000\tt{index}\n" for index in range(12)]
     (tmp_path / "genes.bed").write_text("".join(["#chr\tstart\tend\tphenotype_id\n", *lines]))
-    table = run(study.write(), "out", *ONE, "--covar-name", "pc", "--cis", tmp_path / "genes.bed")
+    table = run(
+        study.write(), "out", *ONE, "--kernel", kernel, "--covar-name", "pc", "--cis", tmp_path / "genes.bed"
+    )
     basis = np.linalg.qr(np.column_stack([np.ones(300), study.covar.pc])).Q
 
     def unit_residuals(matrix):
@@ -112,7 +126,7 @@ def test_trait_p_values_agree_with_permutation_under_ld(tmp_path):
 
     variants = unit_residuals(genotypes)
     for row, trait in zip(table.text_table("cis.tsv").itertuples(), unit_residuals(values).T, strict=True):
-        shuffled = unit_residuals(rng.permuted(np.tile(trait, (3000, 1)), axis=1).T)
+        shuffled = unit_residuals(rng.permuted(np.tile(trait, (2000, 1)), axis=1).T)
         expected = np.mean(np.abs(variants.T @ shuffled).max(axis=0) >= np.abs(trait @ variants).max())
         assert row.trait_p_value == pytest.approx(expected, rel=0.25, abs=0.004)
         assert row.trait_p_value < 200 * row.p_value * (0.5 if expected > 0.01 else 1)
