@@ -27,6 +27,7 @@ APPROACHES = {
     )
 }
 RECOMMENDED = "RN-Aligned-Adj"
+GENOME_WIDE_P = 5e-8
 # Each test of a set of variants, and the statistics that it gives beside its p-value.
 SET_TESTS: dict[str, tuple[str, ...]] = {
     "skat": ("q",),

@@ -7,11 +7,11 @@ from functools import cache
 from types import UnionType
 from typing import Any, Self, get_args, get_origin, get_type_hints
 
+from gwas2stage.approaches import GENOME_WIDE_P
 from gwas2stage.genome import HUMAN, Genome
 
 FORMAT_VERSION = 2
 PROGRAM = "gwas2stage"
-GENOME_WIDE_P = 5e-8
 
 
 def _optional() -> Any:

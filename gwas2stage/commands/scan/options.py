@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gwas2stage.approaches import GENOME_WIDE_P
 from gwas2stage.errors import UsageError
 from gwas2stage.options.declare import Options, choice, number, option, path
 from gwas2stage.options.run import STUDY_GROUPS, CommonOptions, RunOptions, TestOptions
-from gwas2stage.record import GENOME_WIDE_P
 
 _CIS_WINDOW = 1_000_000
 _p_value = number(1e-300, 1)
