@@ -20,7 +20,7 @@ from PIL.PngImagePlugin import PngInfo
 from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Floats, to_numpy
 from gwas2stage.commands.report.markup import Html, tag
-from gwas2stage.plotting import APPROACH_COLOURS, GUIDE_COLOUR, styled_figure
+from gwas2stage.plotting import APPROACH_COLOURS, GUIDE_COLOUR, INK, styled_figure
 from gwas2stage.results.report_files import FIGURES, signature
 
 WIDTH, DPI = 10, 200
@@ -29,6 +29,13 @@ NEG_LOG_P = "\N{MINUS SIGN}log₁₀ p"
 GUIDE: dict[str, Any] = {"color": GUIDE_COLOUR, "linewidth": 0.8, "linestyle": "--"}
 CELLS = 1600
 HIGHEST = 1e6  # Of -log10 p. It keeps infinity off the axes.
+# For strata and set tests, which must not be taken for approaches.
+OTHER_MARKS: list[dict[str, Any]] = [
+    {"color": colour, "marker": marker, "mew": 0, "ls": ""}
+    for colour, marker in zip(
+        [INK, "#AA4499", "#44AA99", "#999933", "#332288", "#882255"], "os^vDP", strict=True
+    )
+]
 _LINEAR_UP_TO, _LONGEST_LINEAR = 20, 40
 _MARKERS = {"residual": "s", "ranked residual": "o", "ranked trait": "D", "aligned rank": "P"}
 _UNADJUSTED_MARKERS = {"residual": "v", "ranked residual": "^"}

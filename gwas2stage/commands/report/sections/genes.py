@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from gwas2stage.commands.report.digest import ALL, Digest
-from gwas2stage.commands.report.drawing import NEG_LOG_P, Drawing, panels
+from gwas2stage.commands.report.drawing import NEG_LOG_P, OTHER_MARKS, Drawing, panels
 from gwas2stage.commands.report.families import TITLES
 from gwas2stage.commands.report.markup import (
     NOTHING,
@@ -24,18 +24,8 @@ from gwas2stage.commands.report.markup import (
     tag,
 )
 from gwas2stage.commands.report.sections.calibration import QQ_COLUMNS, lambda_cell, qq_caption, qq_panel
-from gwas2stage.plotting import INK
 from gwas2stage.results.finished import shareable_gene_variants
 
-# These must not be taken for the approaches' colours.
-_TEST_MARKS = [
-    (INK, "o"),
-    ("#882255", "s"),
-    ("#44AA99", "^"),
-    ("#999933", "v"),
-    ("#332288", "D"),
-    ("#AA4499", "P"),
-]
 _MOST_MASKS, _MOST_GENES, _MOST_VARIANTS, _OPEN_GENES = 24, 100, 30, 3
 
 
@@ -66,9 +56,7 @@ def mask_table(tests: Sequence[Digest]) -> Html:
 def mask_qq(tests: Sequence[Digest]) -> Drawing:
     masks = dict(list(_masks(tests).items())[:_MOST_MASKS])
     columns = min(len(masks), QQ_COLUMNS)
-    styles = [
-        {"color": colour, "marker": marker, "ms": 3.2, "mew": 0, "ls": ""} for colour, marker in _TEST_MARKS
-    ]
+    styles = [style | {"ms": 3.2} for style in OTHER_MARKS]
 
     def draw(figure: Figure) -> None:
         for index, (axes, (mask, label)) in enumerate(

@@ -9,19 +9,10 @@ from scipy.special import chdtrc
 
 from gwas2stage.arrays import Floats
 from gwas2stage.commands.report.digest import Digest
-from gwas2stage.commands.report.drawing import GUIDE, Drawing, Gallery
+from gwas2stage.commands.report.drawing import GUIDE, OTHER_MARKS, Drawing, Gallery
 from gwas2stage.commands.report.markup import Html, cell, estimate, join, note, p_text, short, table, tag
 from gwas2stage.commands.report.sections.leads import choose_leads, rows_at
-from gwas2stage.plotting import INK
 
-_STYLES = [
-    (INK, "o"),
-    ("#AA4499", "s"),
-    ("#44AA99", "^"),
-    ("#999933", "v"),
-    ("#332288", "D"),
-    ("#882255", "P"),
-]
 _FAMILY_WISE_ERROR, _SMALLEST_P = 0.05, 1e-300
 
 
@@ -54,17 +45,15 @@ def strata_effects(
             figure.subplots(),
             (np.arange(len(strata)) - (len(strata) - 1) / 2) * 0.6 / len(strata),
         )
-        for index, (label, (colour, marker)) in enumerate(zip(strata, _STYLES, strict=False)):
+        for index, (label, style) in enumerate(zip(strata, OTHER_MARKS, strict=False)):
             y, reach = np.arange(len(leads)) + offsets[index], 1.96 * errors[:, index]
-            axes.errorbar(
-                betas[:, index], y, xerr=reach, fmt=marker, color=colour, ms=4, lw=1, label=short(label, 24)
-            )
+            axes.errorbar(betas[:, index], y, xerr=reach, ms=4, lw=1, label=short(label, 24), **style)
         axes.axvline(0, **GUIDE)
         axes.set_yticks(range(len(leads)), [short(lead["id"], 24) for lead in leads])
         axes.set(ylim=(len(leads) - 0.5, -0.5), xlabel=f"Beta, in {whole.model.approaches[focus].beta_unit}")
         figure.legend(loc="outside right upper")
 
-    if len(strata) <= len(_STYLES):
+    if len(strata) <= len(OTHER_MARKS):
         caption = f"Each stratum's effect under {focus}, with its 95% interval."
         yield gallery.show(Drawing("strata", caption, 1.2 + len(leads) * (0.1 + 0.09 * len(strata)), draw, 7))
     rows = [
