@@ -98,11 +98,12 @@ class Digest:
         """`totals` has the tally of each approach that is wanted."""
         self.results, self.trait, self.family, self.mac = family.results, trait, family, mac
         self.model = self.results.run.null_models[trait]
-        self.approaches, self.focus, self._totals = list(totals), focus_of(self.model), totals
-        test = family.scheme.tests.index(family.test)
-        self._histograms = histograms = {
-            name: family.scheme.histograms(item.counts)[test] for name, item in totals.items()
-        }
+        self.focus, test = focus_of(self.model), family.scheme.tests.index(family.test)
+        histograms = {name: family.scheme.histograms(item.counts)[test] for name, item in totals.items()}
+        if histograms[self.focus].any():  # The unadjusted approaches have no interaction tests.
+            histograms = {name: counts for name, counts in histograms.items() if counts.any()}
+        self.approaches, self._histograms = list(histograms), histograms
+        self._totals = {name: totals[name] for name in histograms}
         tested = {name: counts.sum(axis=1, dtype=np.int64) for name, counts in histograms.items()}
         self.counts = most = np.max(list(tested.values()), axis=0)  # Of the tests in each stratum.
         self.tested = int(most.sum())

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,10 @@ from scipy import stats
 import gwas2stage
 from gwas2stage import Results
 from gwas2stage.commands.report.sections.calibration import qq
+from gwas2stage.record import StructureTest
+from gwas2stage.results.verdict import advice
 from tests.commands.report.page import Page, digests, estimate, figures, reported
-from tests.support import ROOT, make_study, needs, refusal, succeed
+from tests.support import ROOT, SIXTH, make_study, needs, refusal, succeed
 
 pytestmark = pytest.mark.filterwarnings("error")
 ONE = ["--pheno-name", "normal", "--approach", "recommended", "--threads", 1]
@@ -65,7 +68,11 @@ def test_strata_are_compared_at_the_leads(tmp_path):
 def test_interactions_are_reported_and_exported(tmp_path, undrawn):
     study = make_study(tmp_path, 800, 30, missing=0, frequencies=(0.3, 0.6))
     study.pheno["normal"] += study.genotypes[:, 7] * (study.covar.age - 55) / 15
-    table, out = study.write().scan(*ONE, "--interaction", "age").set_index("id"), tmp_path / "out"
+    table, out = (
+        study.write().scan(*ONE, "--interaction", "age", "--approach", "Resid-Unadj"),
+        tmp_path / "out",
+    )
+    table = table[table.approach == SIXTH].set_index("id")
     page, wanted = reported(out), table.loc["v7"]
     assert "01-normal-interaction-manhattan.png" in figures(out) and "product with age" in page.text
     name, *_, (p_value, effect) = page.tables[1][0]
@@ -218,9 +225,13 @@ def test_a_click_sorts_the_overview_in_a_browser(panel, tmp_path):
     np.testing.assert_allclose(found, wanted.trait_p_value, rtol=0.05)
 
 
-def test_the_polygenic_gain_is_stated(tmp_path, undrawn):
+def test_the_polygenic_gain_is_stated_and_the_score_is_not_advised_twice(tmp_path, undrawn):
     examples, out = ROOT / "examples", tmp_path / "out"
     tables = ["--pheno", examples / "pheno.tsv", "--covar", examples / "covar.tsv", "--pheno-name", "ldl"]
     succeed("scan", "--bfile", examples / "cohort", *tables, *ONE[2:], "--polygenic", "--out", out)
-    score, text = Results(out).run.null_models["ldl"].polygenic, reported(out).text
+    model, text = Results(out).run.null_models["ldl"], reported(out).text
+    score = model.polygenic
     assert f"is {score.heritability:.2f}." in text and f"sample size by {score.gain:.2f}" in text
+    inflated = replace(model, recommended=None, structure=StructureTest(100, 3.0, 3.0))
+    assert "Add a relationship matrix" in advice(inflated) and "--polygenic" not in advice(inflated)
+    assert "Add --polygenic, or else a relationship matrix" in advice(replace(inflated, polygenic=None))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -56,7 +57,7 @@ def mask_table(tests: Sequence[Digest]) -> Html:
 def mask_qq(tests: Sequence[Digest]) -> Drawing:
     masks = dict(list(_masks(tests).items())[:_MOST_MASKS])
     columns = min(len(masks), QQ_COLUMNS)
-    styles = [style | {"ms": 3.2} for style in OTHER_MARKS]
+    styles: list[dict[str, Any]] = [style | {"ms": 3.2} for style in OTHER_MARKS]
 
     def draw(figure: Figure) -> None:
         for index, (axes, (mask, label)) in enumerate(
@@ -70,10 +71,17 @@ def mask_qq(tests: Sequence[Digest]) -> Drawing:
             qq_panel(axes, short(mask, 20), label, curves)
             axes.set_ylabel("" if index % columns else f"Observed {NEG_LOG_P}")
         keys = [
-            Line2D([], [], label=item.family.title, **style | {"ms": 6})
+            Line2D([], [], label=item.family.title, **style)
             for item, style in zip(tests, styles, strict=False)
         ]
-        figure.legend(handles=keys, loc="outside lower center", ncols=6, handletextpad=0.1, columnspacing=1)
+        figure.legend(
+            handles=keys,
+            loc="outside lower center",
+            ncols=6,
+            handletextpad=0.1,
+            columnspacing=1,
+            markerscale=2,
+        )
 
     caption = qq_caption(
         max(tests, key=lambda item: item.hidden), f"A QQ plot for each mask, under {tests[0].focus}."

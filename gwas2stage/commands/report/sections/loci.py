@@ -162,9 +162,9 @@ class TraitLoci:
         header = ["Signal", "Variant", "Effect / other", "EAF", "MAC", *["Nearest gene"] * with_genes]
         groups = [("", len(header)), ("Alone", 2), ("Joint", 2), ("95% credible set", 2)]
         explanation = (
-            "Signal 4.2 is the second of locus 4. Joint statistics are from one regression on all"
-            " the locus's signals. Posterior is the lead's probability of being the causal variant."
-            " loci.tsv lists the credible sets."
+            f"Under {self._all['approach'].iloc[0]}. Signal 4.2 is locus 4's second. Joint statistics are"
+            " from one regression on all the locus's signals. Posterior is the lead's probability of being"
+            " the causal variant. loci.tsv lists the credible sets."
         )
         header += [*["Beta (SE)", "p"] * 2, "Size", "Posterior"]
         return join(table(header, rows, 3, groups), note(explanation))
