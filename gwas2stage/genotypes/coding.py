@@ -1,7 +1,6 @@
 """From what the libraries decode to what a block holds."""
 
 from collections.abc import Sequence
-from mmap import mmap
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,10 +34,6 @@ def genotype_copies(allele: int, alleles: int) -> Singles:
     """One allele's copies in each diploid genotype, in the order that VCF and BGEN share."""
     second, first = np.tril_indices(alleles)
     return (first == allele).astype(np.float32) + (second == allele)
-
-
-def read_steps(shared: mmap, steps: int, out: NDArray[np.float64]) -> None:
-    np.divide(np.ndarray(out.shape, np.float32, shared), steps, out=out, dtype=np.float64)
 
 
 def pack_counts(counts: NDArray[np.int8]) -> NDArray[np.uint8]:

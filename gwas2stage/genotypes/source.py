@@ -53,7 +53,7 @@ def unpack_flags(packed: Bytes, samples: int) -> Bools:
     return np.unpackbits(packed, axis=-1, count=samples, bitorder="little").view(bool)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class DosageBlock:
     """Effect allele dosages from 0 to 2, NaN where missing. A haploid call is 0 or 2."""
 

@@ -1,5 +1,6 @@
 """The dosage kernel: float64 products through BLAS."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
 from gwas2stage.genotypes.source import DosageBlock, Source
+from gwas2stage.genotypes.sparse import Lists, SparseBlock
+from gwas2stage.products.carriers import CarrierProduct
 from gwas2stage.products.interface import Moments, Products, Reading, Weights
 
 NAME, BLOCK_BYTES_PER_CALL, LEAST_BLOCK_VARIANTS = "dosage", 8.0, 64
@@ -44,6 +47,13 @@ class _Columns:
 
     def __init__(self, weights: Floats) -> None:
         self._weights, self._totals = weights.T, weights.sum(axis=0)
+        self._of_carriers: CarrierProduct | None = None
+        self._lock = threading.Lock()
+
+    def read_lists(self, lists: Lists, samples: Ints, file_samples: int) -> _Reading:
+        with self._lock:
+            self._of_carriers = self._of_carriers or CarrierProduct(self._weights.T, samples, file_samples)
+        return _Reading(*self._of_carriers(lists))
 
     def read(self, values: Floats, baseline: Floats) -> _Reading:
         """Only the variants with a baseline or a missing call are copied: most imputed ones have neither."""
@@ -75,6 +85,7 @@ class Panels:
 
     def __init__(self, weights: Weights) -> None:
         self._samples, self._subsets = weights.samples, weights.subsets
+        self._file_samples = weights.file_samples
         widths = [values.shape[1] for _, values in weights.columns]
         matrix = np.zeros((len(weights.samples), sum(widths) + 1), order="F")
         matrix[:, -1] = 1
@@ -86,6 +97,10 @@ class Panels:
         ]
 
     def read(self, block: DosageBlock) -> list[Reading]:
+        if isinstance(block, SparseBlock) and (lists := block.lists):
+            chosen = [self._samples, *(self._samples[rows] for rows in self._subsets)]
+            pairs = zip([self._columns, *self._subset_columns], chosen, strict=True)
+            return [columns.read_lists(lists, samples, self._file_samples) for columns, samples in pairs]
         values = _on(block.values, self._samples)
         baseline = _baselines(values)
         readings: list[Reading] = [self._columns.read(values, baseline)]

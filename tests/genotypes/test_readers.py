@@ -148,6 +148,9 @@ def test_simple_vcf_records_need_no_library(tmp_path, monkeypatch, keys):
         return ":".join(fields[: rng.choice([1, 2, 4, 4])])
 
     records = [[1, position, "v", "A", "G", keys, *(cell() for _ in range(37))] for position in range(1, 21)]
+    for record in records[::2]:  # Runs of one cell, as at a rare variant.
+        start, length = rng.integers(6, 30), rng.integers(2, 40)
+        record[start : start + length] = [record[start]] * len(record[start : start + length])
     path = write_vcf(tmp_path / "simple.vcf", map(str, range(37)), records)
 
     def dosage(cell):

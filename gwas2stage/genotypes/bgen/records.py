@@ -11,12 +11,22 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Floats
+from gwas2stage.arrays import Ints
+from gwas2stage.compiled.jit import kernel
 from gwas2stage.errors import InputError
+from gwas2stage.genotypes.bgen.decoding import STEPS
+from gwas2stage.genotypes.coding import Singles
+from gwas2stage.genotypes.sparse import Lister
 
 _HEADER = struct.Struct("<IIII4s")  # The first record's offset, its own length, variants, samples and magic.
 _START = struct.Struct("<IHBB")  # Of the probabilities: samples, alleles, and least and greatest ploidy.
 _DIPLOID, _MISSING = 2, 0x80
+# By bit depth and whether the reference is first: the pairs of probabilities of 0, 1 and 2 effect alleles.
+_GENOTYPES = {
+    (bits, first): np.array([whole * first, whole << bits, whole * (not first)], f"<u{bits // 4}")
+    for bits, whole in ((8, 255), (16, 65535))
+    for first in (True, False)
+}
 
 
 class Record(NamedTuple):
@@ -106,27 +116,38 @@ class BgenFile:
         return contents if tuple(contents[samples : samples + 2]) == (0, bits) else None
 
 
-def fill_simple(file: BgenFile, offsets: list[int], reference_first: bool, out: Floats) -> bool:
-    """Write the effect allele's dosages, if all the records are simple."""
-    samples, records = out.shape[1], list[memoryview]()
-    for offset in offsets:
-        record = file.simple_contents(offset)
-        if record is None or (records and len(record) != len(records[0])):
-            return False
-        records.append(record)
-    bits = records[0][samples + 1]
-    whole = 2**bits - 1
-    pairs = np.frombuffer(bytearray().join(record[samples + 2 :] for record in records), f"<u{bits // 4}")
-    homozygous = pairs & whole  # For the first allele. The heterozygote's probability follows it.
-    pairs >>= bits
-    pairs += homozygous
-    if pairs.max() > whole:
+@kernel()
+def _decode_pairs(pairs: Ints, steps: Singles, bits: int, reference_first: bool, count: Ints) -> None:
+    """Turn the probabilities of two genotypes into `STEPS`, in the same memory.
+
+    A pair that sums to more than 1 becomes NaN, and is counted.
+    """
+    whole, faults = np.int32((1 << bits) - 1), np.int32(0)
+    scale = np.int32(STEPS // whole)
+    for entry in range(len(pairs)):
+        pair = pairs[entry]
+        homozygous, heterozygous = np.int32(pair & whole), np.int32(pair >> bits)  # For the first allele.
+        first, absent = (2 * homozygous + heterozygous) * scale, homozygous + heterozygous > whole
+        steps[entry] = (
+            np.float32(np.nan) if absent else np.float32(2 * STEPS - first if reference_first else first)
+        )
+        faults += absent
+    count[0] = faults
+
+
+def list_simple(file: BgenFile, offset: int, reference_first: bool, lister: Lister, variant: int) -> bool:
+    """List the carriers of the effect allele, if the record is simple."""
+    if (contents := file.simple_contents(offset)) is None:
         return False
-    pairs += homozygous
-    if reference_first:
-        np.subtract(2 * whole, pairs, out=pairs)
-    np.divide(pairs.reshape(out.shape), whole, out=out)
-    ploidies = np.frombuffer(b"".join(record[:samples] for record in records), np.uint8)
+    samples = file.samples
+    bits, ploidies = contents[samples + 1], np.frombuffer(contents, np.uint8, samples)
+    pairs, missing = np.frombuffer(contents, f"<u{bits // 4}", offset=samples + 2), 0
     if ploidies.max() >= _MISSING:
-        out[ploidies.reshape(out.shape) >= _MISSING] = np.nan
-    return True
+        flags = ploidies >= _MISSING
+        pairs, missing = np.where(flags, ~pairs.dtype.type(0), pairs), np.count_nonzero(flags)
+    steps = lister.add_words(variant, pairs, _GENOTYPES[bits, reference_first])
+    impossible = np.empty(1, np.int64)
+    _decode_pairs(steps.view(np.uint32), steps, bits, reference_first, impossible)
+    if impossible[0] != missing:
+        lister.withdraw(variant)
+    return bool(impossible[0] == missing)

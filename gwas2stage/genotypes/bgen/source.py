@@ -11,11 +11,11 @@ import numpy as np
 from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.bgen import decoding
-from gwas2stage.genotypes.bgen.records import BgenFile, fill_simple
-from gwas2stage.genotypes.coding import read_steps
+from gwas2stage.genotypes.bgen.records import BgenFile, list_simple
 from gwas2stage.genotypes.sample_files import read_oxford_sample
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, Span, StaleIndexError
 from gwas2stage.genotypes.source import DosageBlock, gather_flags
+from gwas2stage.genotypes.sparse import Lister
 from gwas2stage.genotypes.workers import require
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, unsexed
@@ -153,14 +153,20 @@ class BgenSource(SiteSource):
             return worker.call(decoding.ploidies, self._name, offsets.tolist())
 
     def read(self, locators: Ints) -> DosageBlock:
-        offsets, places = (numbers.tolist() for numbers in self._locate(locators))
-        values, first = np.empty((len(locators), len(self.samples))), self._reference_first
-        step, haploid = max(1, _CALLS_AT_ONCE // len(self.samples)), []
+        (offsets, places), first = self._locate(locators), self._reference_first
+        samples, haploid = len(self.samples), []
+        lister = Lister(len(locators), samples, decoding.STEPS)
         with self._opened() as file:
-            for rows in (slice(start, start + step) for start in range(0, len(values), step)):
-                if not fill_simple(file, offsets[rows], first, values[rows]):
-                    with self._worker() as worker:
-                        flags = worker.call(decoding.dosages, self._name, offsets[rows], places[rows], first)
-                        haploid.append((rows, flags))
-                        read_steps(worker.shared, decoding.STEPS, values[rows])
-        return DosageBlock(values, gather_flags(haploid, len(values)))
+            done = [
+                list_simple(file, offset, first, lister, row) for row, offset in enumerate(offsets.tolist())
+            ]
+        others, step = np.flatnonzero(np.logical_not(done)), max(1, _CALLS_AT_ONCE // samples)
+        for rows in (others[start : start + step] for start in range(0, len(others), step)):
+            with self._worker() as worker:
+                wanted = offsets[rows].tolist(), places[rows].tolist()
+                haploid.append((rows, worker.call(decoding.dosages, self._name, *wanted, first)))
+                for row, steps in zip(
+                    rows, np.ndarray((len(rows), samples), np.float32, worker.shared), strict=True
+                ):
+                    lister.add(row, steps)
+        return lister.block(gather_flags(haploid, len(locators)))

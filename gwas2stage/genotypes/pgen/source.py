@@ -20,13 +20,14 @@ from gwas2stage.genotypes.pgen import header as pgen_header
 from gwas2stage.genotypes.records import read_chr_set, read_variants
 from gwas2stage.genotypes.sample_files import read_psam
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source, variant_table
+from gwas2stage.genotypes.sparse import Lister
 from gwas2stage.genotypes.workers import require
 from gwas2stage.options.genotypes import Region
 
 _ENDINGS = ".pgen", ".pvar", ".psam", ".pvar.zst"
 _ALLELE_BITS = 8  # A locator is a site's number, and then an allele's, which is below 255.
 _MISSING = -9
-_BITS_OF_TWO = np.float64(2).view(np.uint64)
+_BITS_OF_TWO = np.float32(2).view(np.uint32)
 _CACHED_BYTES = 2**19
 # What reading a list of carriers costs, in samples of a dense decoding: for the call, and for each byte.
 _LIST_CALL_COST, _LIST_BYTE_COST = 12_000, 40
@@ -137,20 +138,24 @@ class PgenSource(Source):
             return (self._dosages if self.has_dosages else self._calls)(reader, sites, alleles)
 
     def _dosages(self, reader: Any, sites: Ints, alleles: Ints) -> DosageBlock:
-        values = np.empty((len(sites), len(self.samples)))
+        lister = Lister(len(sites), len(self.samples), 1)
         alleles = np.where(self._unreadable(sites, self._alleles[sites]), 0, alleles)
-        step = max(1, _CACHED_BYTES // values.strides[0]) if len(sites) else 1
+        step = max(1, _CACHED_BYTES // (4 * len(self.samples)))
+        decoded = np.empty((step, len(self.samples)), np.float32)  # Multiples of 2**-14 are exact in it.
         for run in _runs((np.diff(alleles, prepend=-1) != 0) | (np.arange(len(sites)) % step == 0)):
-            rows, allele = values[run], alleles[run.start]
-            if not allele:
-                rows[:] = np.nan
-                continue
-            reader.read_dosages_list(sites[run], rows, allele)
-            if rows.view(np.uint64).max() > _BITS_OF_TWO:  # One pass finds all that is outside 0 to 2.
-                if rows.max() > 2:
-                    raise self._damaged()
-                np.copyto(rows, np.nan, where=rows == _MISSING)
-        return DosageBlock(values)
+            rows, allele = decoded[: run.stop - run.start], alleles[run.start]
+            if allele:
+                reader.read_dosages_list(sites[run], rows, allele)
+            else:
+                rows[:] = _MISSING
+            for variant, row in enumerate(rows, run.start):
+                lister.add(variant, row)
+        found = lister.all_steps()
+        if found.view(np.uint32).max(initial=0) > _BITS_OF_TWO:  # One pass finds all that is outside 0 to 2.
+            if found.max() > 2:
+                raise self._damaged()
+            np.copyto(found, np.nan, where=found == _MISSING)
+        return lister.block()
 
     def _calls(self, reader: Any, sites: Ints, alleles: Ints) -> PackedBlock:
         rows = np.zeros((len(sites), self._width), np.uint8)

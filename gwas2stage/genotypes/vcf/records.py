@@ -15,6 +15,7 @@ from gwas2stage.options.genotypes import MAX_POSITION
 
 _MOST_RECORD_BYTES = 2**30
 _FIXED_COLUMNS = 9
+_CELL = re.compile(rb"[^\t]*\t")
 _BCF_MAGIC = b"BCF\x02"
 _FORMAT_DEFINITION = re.compile(rb"^(##FORMAT=<(?:[^\"\n]*,)?ID=(\w+)[,>].*)", re.MULTILINE)
 # With no other definitions, htslib leaves the other fields as text, which is quicker.
@@ -100,8 +101,9 @@ class TextRecords(Records):
         columns = np.count_nonzero(np.frombuffer(record, np.uint8) == ord("\t")) + 1
         if columns != _FIXED_COLUMNS + len(self.samples):
             raise self._fault(record, f"has {columns:,} columns, not {_FIXED_COLUMNS + len(self.samples):,}")
+        cells = _CELL.finditer(record)  # Splitting the record would copy its genotypes.
         try:
-            chromosome, position, name, reference, alleles = map(bytes.decode, record.split(b"\t", 5)[:5])
+            chromosome, position, name, reference, alleles = (next(cells)[0][:-1].decode() for _ in range(5))
         except UnicodeDecodeError:
             raise self._fault(record, "is not UTF-8 text") from None
         if not (position.isdecimal() and len(position) < 20 and int(position) < MAX_POSITION):

@@ -14,9 +14,10 @@ import numpy as np
 from gwas2stage.arrays import Ints, texts
 from gwas2stage.errors import InputError
 from gwas2stage.genome import Genome
-from gwas2stage.genotypes.coding import bed_rows, read_steps
+from gwas2stage.genotypes.coding import bed_rows
 from gwas2stage.genotypes.sites import Contig, Site, SiteSource, Span, StaleIndexError
-from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, gather_flags
+from gwas2stage.genotypes.source import Block, PackedBlock, gather_flags
+from gwas2stage.genotypes.sparse import Lister
 from gwas2stage.genotypes.vcf import decoding as vcf_decoding
 from gwas2stage.genotypes.vcf.bgzf import BgzfFile, Cursor, read_index
 from gwas2stage.genotypes.vcf.biallelic import fill_simple
@@ -138,36 +139,39 @@ class VcfSource(SiteSource):
             batches = self._batches(worker, offsets, np.zeros_like(offsets))
             return np.concatenate([worker.call(vcf_decoding.ploidies, batch) for _, batch in batches])
 
-    def _fill_simple(self, offsets: Ints, out: np.ndarray) -> Ints:
-        """Fill the rows that need no htslib, and list the others."""
-        if not isinstance(self._records, TextRecords):
-            return np.arange(len(offsets))
-        cursor = Cursor(self._file, self._first)
-        others = []
-        counts = np.zeros((1, 4 * out.shape[1]), np.int8)
+    def _simple_rows(self, offsets: Ints, row: np.ndarray, others: list[int]) -> Iterator[int]:
+        """Fill `row` with each record that needs no htslib, and give its index. The rest join `others`."""
+        cursor, is_text = Cursor(self._file, self._first), isinstance(self._records, TextRecords)
         for index, offset in enumerate(offsets.tolist()):
-            cursor.seek(offset)
-            row = out[index] if self.has_dosages else counts[0, : len(self.samples)]
-            if not fill_simple(self._records.next(cursor), row):
+            if is_text:
+                cursor.seek(offset)
+            if is_text and fill_simple(self._records.next(cursor), row):
+                yield index
+            else:
                 others.append(index)
-            elif not self.has_dosages:
-                out[index] = bed_rows(counts)
-        return np.array(others, np.int64)
 
     def read(self, locators: Ints) -> Block:
         samples, (offsets, places) = len(self.samples), self._locate(locators)
-        width, kind = (samples, np.float64) if self.has_dosages else (-(-samples // 4), np.uint8)
-        out, haploid = np.empty((len(locators), width), kind), []
-        if (others := self._fill_simple(offsets, out)).size:
+        left, haploid, width = list[int](), [], -(-samples // 4)
+        if self.has_dosages:
+            lister, steps = Lister(len(locators), samples, STEPS), np.empty(samples, np.float32)
+            for index in self._simple_rows(offsets, steps, left):
+                lister.add(index, steps)
+        else:
+            packed, counts = np.empty((len(locators), width), np.uint8), np.zeros((1, 4 * width), np.int8)
+            for index in self._simple_rows(offsets, counts[0, :samples], left):
+                packed[index] = bed_rows(counts)
+        if (others := np.array(left, np.int64)).size:
             with self._worker() as worker:
                 for rows, batch in self._batches(worker, offsets[others], places[others]):
-                    shape = len(others[rows]), width
+                    chosen = others[rows]
                     if self.has_dosages:
-                        haploid.append((others[rows], worker.call(vcf_decoding.dosages, batch)))
-                        read_steps(worker.shared, STEPS, decoded := np.empty(shape))
-                        out[others[rows]] = decoded
+                        haploid.append((chosen, worker.call(vcf_decoding.dosages, batch)))
+                        decoded = np.ndarray((len(chosen), samples), np.float32, worker.shared)
+                        for index, steps in zip(chosen, decoded, strict=True):
+                            lister.add(index, steps)
                     else:
-                        haploid.append((others[rows], worker.call(vcf_decoding.calls, batch)))
-                        out[others[rows]] = np.ndarray(shape, np.uint8, worker.shared)
-        flags = gather_flags(haploid, len(out))
-        return DosageBlock(out, flags) if self.has_dosages else PackedBlock(out, samples, flags)
+                        haploid.append((chosen, worker.call(vcf_decoding.calls, batch)))
+                        packed[chosen] = np.ndarray((len(chosen), width), np.uint8, worker.shared)
+        flags = gather_flags(haploid, len(locators))
+        return lister.block(flags) if self.has_dosages else PackedBlock(packed, samples, flags)
