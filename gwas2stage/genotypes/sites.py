@@ -272,7 +272,8 @@ class SiteSource(Source):
         """For each of these ascending locators, the site of the first variant that has it or a later one."""
         landmarks = np.unique(np.concatenate([[self._first], *(contig.offsets for contig in contigs)]))
         starts = landmarks[np.maximum(np.searchsorted(self._locators(landmarks), marks, "right") - 1, 0)]
-        sites, offset, reached = iter(()), -1, -1
+        sites: Iterator[Site] = iter(())
+        offset = reached = -1
         for mark, start in zip(marks.tolist(), starts.tolist(), strict=True):
             if start > offset:
                 sites = self._sites_from(start)

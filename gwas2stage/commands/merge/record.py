@@ -80,11 +80,12 @@ def _model_difference(mine: TraitRecord, theirs: TraitRecord, same_people: bool)
     scores = [model.polygenic and model.polygenic.variants for model in (mine, theirs)]
     # A covariate that is constant or collinear in one set of people need not be so in another.
     named = [{*model.covariates, *model.dropped_covariates} for model in (mine, theirs)]
-    for what, (left, right) in {
+    pairs: dict[str, Sequence[object]] = {
         "covariates": named,
         "random effects": terms,
         "polygenic score": scores,
-    }.items():
+    }
+    for what, (left, right) in pairs.items():
         if left != right:
             return what
     ratio = abs(math.log(mine.residuals.raw.sd / theirs.residuals.raw.sd))
@@ -135,7 +136,7 @@ def _null_models(runs: Sequence[Run]) -> dict[str, TraitRecord]:
 
 def _own_models(runs: Sequence[Run], name: str, autosomal: dict[str, TraitRecord]) -> dict[str, TraitRecord]:
     """The models of X or Y that differ from the autosomes'."""
-    found = {}
+    found: dict[str, TraitRecord] = {}
     for run in (run for run in runs if name in run.chromosomes):
         record = run.record
         found |= {

@@ -30,7 +30,7 @@ class Catalogue:
             source.cover(Stretch(of, first, end, 0, count))
             return range(first, end)
 
-        self._source, self._first = source, 0
+        self._source, self._first, self.count, self.bytes = source, 0, 0, 0
         if (regions := request.shard_regions(source)) is not None:
             self._list(selection.inside(regions))
         elif request.shards_whole_files and source.record_count:
@@ -43,7 +43,7 @@ class Catalogue:
             self._first, self.count, self.bytes = own.start, len(own), self.bytes * len(own) // self.count
 
     def _list(self, selection: VariantSelection) -> None:
-        self._selection, self.count, self.bytes = selection, 0, 0
+        self._selection = selection
         self.chromosomes: set[str] = set()
         self._kept: list[pa.Table] | None = []
         for table in selection.variants(self._source):

@@ -144,7 +144,7 @@ def list_simple(file: BgenFile, offset: int, reference_first: bool, lister: List
     pairs, missing = np.frombuffer(contents, f"<u{bits // 4}", offset=samples + 2), 0
     if ploidies.max() >= _MISSING:
         flags = ploidies >= _MISSING
-        pairs, missing = np.where(flags, ~pairs.dtype.type(0), pairs), np.count_nonzero(flags)
+        pairs, missing = np.where(flags, ~pairs.dtype.type(0), pairs), int(flags.sum())
     steps = lister.add_words(variant, pairs, _GENOTYPES[bits, reference_first])
     impossible = np.empty(1, np.int64)
     _decode_pairs(steps.view(np.uint32), steps, bits, reference_first, impossible)
