@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gwas2stage
 from gwas2stage.commands.export.formats import Ssf
-from gwas2stage.commands.report import points
+from gwas2stage.commands.report.genome_axis import GenomeAxis
 from gwas2stage.genome import Genome
 from tests import naive
 from tests.formats import load, write_bgen, write_vcf
@@ -135,7 +135,7 @@ def test_exports_and_plots_follow_the_genome(study):
     table = pq.read_table(study.directory / "out/variants")
     table = table.cast(pa.schema([(f.name, getattr(f.type, "value_type", f.type)) for f in table.schema]))
     assert Ssf(Genome(29)).convert(table)["chromosome"].unique().to_pylist() == ["2L", "25", "26", "29", "1"]
-    axis = points.Genome([table], "base_pair_location", Genome(29))
+    axis = GenomeAxis([table], "base_pair_location", Genome(29))
     assert axis.labels == ["1", "25", "26", "29", "2L", "0"] and axis.lows[0] == study.bim.position[50]
     assert_array_equal(np.isnan(axis.locate(table)), np.arange(60) >= 55)
 
