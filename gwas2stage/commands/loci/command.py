@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -14,7 +15,7 @@ from gwas2stage.commands.loci.genotypes import Stretch, TraitGenotypes
 from gwas2stage.commands.loci.locus import Locus, resolve
 from gwas2stage.commands.loci.options import GROUPS, LociOptions, MovedOptions
 from gwas2stage.commands.loci.origin import Origin, reopened
-from gwas2stage.commands.loci.regions import Hits, Records, Span, check_hits, clump, read_hits
+from gwas2stage.commands.loci.regions import Hits, Records, Span, check_hits, clump, join_shadows, read_hits
 from gwas2stage.engine.blocks import Blocks, Treatment
 from gwas2stage.engine.request import Request
 from gwas2stage.errors import InputError
@@ -102,6 +103,10 @@ class _Search:
     threshold: float
     options: LociOptions
 
+    @cached_property
+    def selection(self) -> VariantSelection:
+        return VariantSelection.read(self.request.variants)
+
     def _traits(self) -> Iterator[tuple[str, str, TraitGenotypes]]:
         """Give each chromosome and trait with hits. A chromosome's models may be large, so one at a time."""
         request, source = self.request, self.source
@@ -119,7 +124,7 @@ class _Search:
         united = {
             name: [span for trait in own for span in spans[name, trait]] for name, own in self.hits.items()
         }
-        return Records(self.source, VariantSelection.read(self.request.variants), united)
+        return Records(self.source, self.selection, united)
 
     def _spans(self) -> dict[tuple[str, str], list[Span]]:
         """Return the loci of each chromosome and trait."""
@@ -140,6 +145,34 @@ class _Search:
             )
         return spans
 
+    def _resolved(
+        self,
+        pool: ThreadPoolExecutor,
+        genotypes: TraitGenotypes,
+        records: Records,
+        name: str,
+        spans: list[Span],
+    ) -> dict[Span, Locus]:
+        """Find the signals of one chromosome's loci, and again in those that their signals then join."""
+
+        def signals_in(span: Span) -> Locus | None:
+            variants = records.within(name, [span])
+            return found.get(span) or resolve(genotypes, variants, self.threshold, self.options.max_signals)
+
+        found: dict[Span, Locus] = {}
+        while True:
+            found = {
+                span: locus for span, locus in zip(spans, pool.map(signals_in, spans), strict=True) if locus
+            }
+            if len(found) < 2:
+                return found
+            leads = pa.concat_tables(locus.leads for locus in found.values()).sort_by("locator")
+            spans = join_shadows(Stretch(genotypes, leads), list(found), self.threshold, self.options)
+            if len(spans) == len(found):
+                return found
+            if not records.cover(name, spans):
+                records = Records(self.source, self.selection, {name: spans})
+
     def loci(self) -> Iterator[tuple[str, Span, Locus]]:
         """Give each locus with its trait, in the order of the genome."""
         spans = self._spans()
@@ -147,15 +180,11 @@ class _Search:
         try:
             with Progress(sum(map(len, spans.values())), "loci", self.request.common.quiet) as progress:
                 for name, trait, genotypes in self._traits():
-                    settings = self.threshold, self.options.max_signals
-                    futures = [
-                        pool.submit(resolve, genotypes, records.within(name, [span]), *settings)
-                        for span in spans[name, trait]
-                    ]
-                    for span in spans[name, trait]:
-                        if locus := futures.pop(0).result():
-                            yield trait, span, locus
-                        progress.advance(1)
+                    for span, locus in self._resolved(
+                        pool, genotypes, records, name, spans[name, trait]
+                    ).items():
+                        yield trait, span, locus
+                    progress.advance(len(spans[name, trait]))
         finally:
             pool.shutdown(cancel_futures=True)
 

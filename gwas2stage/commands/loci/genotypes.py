@@ -76,7 +76,7 @@ class TraitGenotypes:
 
     def multiply(self, blocks: Iterable[Block], columns: Floats) -> Floats:
         """Return columns'G for centred dosages G: (columns, variants), from (samples, columns)."""
-        pieces = [(np.arange(len(columns)), columns)]
+        pieces: list[tuple[Ints, Floats]] = [(np.arange(len(columns)), columns)]
         panels = self._blocks.kernel.Panels(Weights(self._file_samples, self._samples, pieces, [True], []))
         parts = [np.empty((columns.shape[1], 0))]
         for block in blocks:
@@ -111,7 +111,8 @@ class Stretch:
     def __init__(self, genotypes: TraitGenotypes, records: pa.Table) -> None:
         self._genotypes, self._kept = genotypes, list[Block]()
         locators, size = to_numpy(records["locator"]), genotypes.block_size
-        parts, flags = [np.empty((5, 0))], [np.empty(0, bool)]
+        parts: list[Floats] = [np.empty((5, 0))]
+        flags: list[Bools] = [np.empty(0, bool)]
         for first in range(0, len(locators), size):
             block, usable, columns = genotypes.test(locators[first : first + size])
             parts.append(columns)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Floats, to_arrow
+from gwas2stage.arrays import Floats, Ints, to_arrow
 from gwas2stage.commands.loci.genotypes import Stretch, TraitGenotypes
 from gwas2stage.results.schema import numbers
 from gwas2stage.results.tables.loci import STATISTICS, STEPS, VARIANT
@@ -19,6 +19,7 @@ class Locus:
 
     signals: list[dict[str, Any]]
     steps: pa.Table
+    leads: pa.Table  # The signals' records.
 
 
 def _statistics(tests: Tests, variant: int, prefix: str = "") -> dict[str, float]:
@@ -35,7 +36,7 @@ def _step(stretch: Stretch, signals: list[int], step: int, probabilities: list[F
     """The tests beside the first `step` signals, with the LD and the credible set of the next."""
     tests, variants = stretch.sums.given(signals[:step]), np.arange(len(stretch.locators))
     r2 = posterior = np.full(len(variants), np.nan)
-    credible = variants[:0]
+    credible: Ints = variants[:0]
     if step < len(signals):
         r2, posterior = stretch.linkage(signals[step]).r2, probabilities[step]
         credible = credible_set(posterior)
@@ -82,4 +83,4 @@ def resolve(
             }
         )
     steps = [_step(stretch, signals, step, probabilities) for step in range(len(signals) + 1)]
-    return Locus(rows, pa.concat_tables(steps))
+    return Locus(rows, pa.concat_tables(steps), stretch.records.take(signals))

@@ -24,7 +24,8 @@ from gwas2stage.results.tables import scheme_of
 Span = tuple[int, int]  # Both ends are included.
 _LISTED_GAP = 100_000  # Spans this close are looked up as one, since each look-up has a cost.
 _EXPLAINED_SHARE = 0.5  # A lead whose LD alone would give a hit this much of its z score takes that hit in.
-_NEARBY = 10_000_000  # Further apart, only leads are compared, so the work does not grow with all pairs.
+_NEARBY = 10_000_000  # Further apart, only signals are compared, so the work does not grow with all pairs.
+_SHADOW_SHARE = 0.75  # A hit near the threshold may fall below it by chance, but keeps this much of its t.
 _SAME_T = 1e-3
 # A variant that just misses the threshold may be the causal one, so a locus must reach such close proxies.
 _NEAR_HIT_RATIO, _WEAKEST_NEAR_HIT, _PROXY_R2 = 1000, 1e-3, 0.5
@@ -45,7 +46,7 @@ def _rows_below(results: Results, approaches: Mapping[str, str], limit: float) -
     columns = [name for name in scheme_of(results.run).schema.names if name in (*_COLUMNS, *CARRIER_COUNTS)]
     groups: list[tuple[str | None, str]] = list(approaches.items())
     if len(groups) > _FEW_TRAITS and len(names := set(approaches.values())) == 1:
-        groups = [(None, *names)]  # Many traits share their files, which one pass then reads once.
+        groups = [(None, names.pop())]  # Many traits share their files, which one pass then reads once.
     for trait, approach in groups:
         tables = stream(results, trait, approach, columns)
         below = [table.filter(to_arrow(to_numpy(table["p_value"]) < limit)) for table in tables]
@@ -95,10 +96,11 @@ class Records:
     """It lists the run's variants in some spans of each chromosome, in one pass over the file."""
 
     def __init__(self, source: Source, selection: VariantSelection, spans: Mapping[str, Iterable[Span]]):
+        self._spans = {name: joined(own, _LISTED_GAP) for name, own in spans.items()}
         regions = [
             Region(spelling, *span)
-            for name, own in spans.items()
-            for span in joined(own, _LISTED_GAP)
+            for name, own in self._spans.items()
+            for span in own
             for spelling in ([name, "X"] if name == "XY" else [name])
         ]
         found = defaultdict(list)
@@ -111,6 +113,10 @@ class Records:
             name: pa.concat_tables(found[name] or [none]).sort_by("base_pair_location").combine_chunks()
             for name in spans
         }
+
+    def cover(self, chromosome: str, spans: Iterable[Span]) -> bool:
+        """Return whether every variant of the spans was listed."""
+        return joined([*self._spans[chromosome], *spans]) == self._spans[chromosome]
 
     def within(self, chromosome: str, spans: Iterable[Span]) -> pa.Table:
         """Return the records in some spans that do not overlap, in file order."""
@@ -136,24 +142,35 @@ def check_hits(stretch: Stretch, hits: Hits, where: str) -> None:
 def clump(stretch: Stretch, threshold: float, options: LociOptions) -> list[Span]:
     """Return the loci of the hits among some variants.
 
-    The strongest hit that is still free is a lead. It takes in the free hits nearby that are in LD with it,
-    and its close proxies among the near hits. It and they span a locus, with its flanks. That reaches on to
-    any stronger lead whose shadow it is, however far, and loci that overlap are one.
+    The strongest hit that is still free takes in the free hits nearby that are in LD with it, and its close
+    proxies among the near hits. It and they span a locus, with its flanks, and loci that overlap are one.
     """
     sums, positions, spans = stretch.sums, stretch.positions, []
     is_hit, z = sums.given([]).p_value < threshold, sums.scores / np.sqrt(sums.variances)
-    free, is_lead = np.ones(len(z), bool), np.zeros(len(z), bool)
+    free, reach = np.ones(len(z), bool), min(_NEARBY, options.ld_window or _NEARBY)
     for lead in np.argsort(-abs(z), kind="stable"):
         if not (is_hit[lead] and free[lead]):
             continue
-        distances = abs(positions - positions[lead])
-        compared = (free & (distances <= _NEARBY) | is_lead) & (distances <= (options.ld_window or np.inf))
-        linkage = stretch.linkage_among(lead, others := np.flatnonzero(compared))
-        r = linkage.covariances / np.sqrt(sums.variances[others] * sums.variances[lead])
-        linked = (linkage.r2 >= options.r2) | (r * z[lead] / z[others] >= _EXPLAINED_SHARE)
-        taken = free[others] & linked & (is_hit[others] | (linkage.r2 >= _PROXY_R2))
-        members = others[taken | is_lead[others] & (r * z[others] / z[lead] >= _EXPLAINED_SHARE)]
-        free[members], is_lead[lead] = False, True
+        near = np.flatnonzero(free & (abs(positions - positions[lead]) <= reach))
+        linkage = stretch.linkage_among(lead, near)
+        expected = z[lead] * linkage.covariances / np.sqrt(sums.variances[near] * sums.variances[lead])
+        linked = (linkage.r2 >= options.r2) | (expected / z[near] >= _EXPLAINED_SHARE) | (near == lead)
+        members = near[linked & (is_hit[near] | (linkage.r2 >= _PROXY_R2))]
+        free[members] = False
         first, last = int(positions[members].min()), int(positions[members].max())
         spans.append((max(first - options.flank, 1), last + options.flank))
     return joined(spans)
+
+
+def join_shadows(leads: Stretch, spans: list[Span], threshold: float, options: LociOptions) -> list[Span]:
+    """Return the loci, with each joined to any other whose signals explain one of its `leads` away."""
+    sums, positions, bridges = leads.sums, leads.positions, []
+    alone = sums.given([])
+    for start, end in spans:
+        own = (positions >= start) & (positions <= end)
+        beside = sums.given(np.flatnonzero(own).tolist())
+        kept = abs(beside.beta / beside.standard_error / (alone.beta / alone.standard_error)) > _SHADOW_SHARE
+        shadows = ~own & (alone.p_value < threshold) & ~(beside.p_value < threshold) & ~kept
+        shadows &= np.maximum(start - positions, positions - end) <= (options.ld_window or np.inf)
+        bridges += [(min(start, place), max(end, place)) for place in positions[shadows].tolist()]
+    return joined([*spans, *bridges])
