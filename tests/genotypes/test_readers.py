@@ -186,6 +186,7 @@ def test_an_odd_vcf_cell_is_read_as_the_library_reads_it(tmp_path, monkeypatch, 
     cells += [
         f"0/1:{dosage}"
         for dosage in ("1e-3", "0.123456", "2.004", "2.5", "-0", "+1", "..", "1,1", "01", "x", "1x")
+        if "DS" in keys
     ]
 
     def outcomes():
