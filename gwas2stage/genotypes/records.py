@@ -115,7 +115,7 @@ def read_records(
         if header and not seen:
             marked = to_numpy(pc.starts_with(pc.ascii_ltrim_whitespace(lines), "#"))[rows]
             rows = rows[np.append(marked, False).argmin() :]
-        numbers = np.arange(seen, seen + len(rows))
+        numbers: Ints = np.arange(seen, seen + len(rows))
         if only is not None:
             numbers = only[slice(*np.searchsorted(only, [seen, seen + len(rows)]))]
         rows, seen = rows[numbers - seen], seen + len(rows)

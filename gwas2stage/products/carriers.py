@@ -110,7 +110,7 @@ class CarrierProduct:
         unit = lists.steps_per_allele
         common = (lists.common * unit).astype(np.int64)
         observed, rest = self._sums(lists.starts, lists.ends, lists.samples, lists.steps, common)
-        kinds = [observed / unit]
+        kinds: list[Floats] = [observed / unit]
         if rest[:, 1].any():
             absent = np.flatnonzero(np.isnan(lists.steps[: lists.ends.max()]))
             edges, ones = (
