@@ -4,6 +4,7 @@ A rate is given over its level, for the kind of variant that does worst, with a 
 """
 
 import argparse
+import shutil
 import sys
 import time
 from dataclasses import dataclass
@@ -42,7 +43,8 @@ class Cohort:
         write_table(work / "pheno.tsv", traits.astype(np.float32))
         files = ["--bfile", work / "null", "--pheno", work / "pheno.tsv", "--covar", work / "covar.tsv"]
         files += ["--grm", work / "pairs.tsv"] * bool(self.pairs)
-        rest = ["--threads", self.options.threads, "--out", work / "rates", "--overwrite"]
+        rest = ["--threads", self.options.threads, "--out", work / "rates"]
+        shutil.rmtree(work / "rates", ignore_errors=True)
         measure([sys.executable, "-P", "-m", "gwas2stage", command, *files, *words, *rest], **environment)
         return pd.read_parquet(work / "rates" / {"scan": "variants", "sets": "sets"}[command])
 
@@ -101,7 +103,7 @@ def levels(options: argparse.Namespace) -> None:
     print_header("n", "Trait", *(f"At {level:g}" for level in LEVELS), "Common variants at 0.001")
     for n, each, count in ((1000, 10_000, 400), (5000, 10_000, 400), (50_000, 10_000, 60)):
         study = cohort(options, n, each)
-        for name in TRAITS:
+        for name in options.traits:
             rates = study.rates(study.traits(name, count))
             print_row(n, name, *map(worst, rates), f"{rates[0].common.mean():.2f}")
 
@@ -111,14 +113,14 @@ def designs(options: argparse.Namespace) -> None:
     cases = {"40 covariates": {"extra": 28}, "10 outliers": {"outliers": 10}, "siblings": {"pairs": 1250}}
     for label, changes in cases.items():
         study = cohort(options, 5000, 4000, **changes)
-        for name in TRAITS:
+        for name in options.traits:
             print_row(label, name, worst(study.rates(study.traits(name, 100))[0]))
 
 
 def sets(options: argparse.Namespace) -> None:
     print_header("Trait", "Burden at 0.001", "SKAT at 0.001")
     study, width = cohort(options, 5000, 10_000), 10
-    for name in TRAITS:
+    for name in options.traits:
         rows = study.run(study.traits(name, 100), "sets", "--approach", "recommended", "--window", width)
         kind = study.kinds[np.minimum(rows.start, len(study.kinds) - 1)]
         rows, kind = rows[kind != "common"], kind[kind != "common"]
@@ -139,7 +141,7 @@ def signal(options: argparse.Namespace) -> None:
     print_header("Trait", ALIGNED, *RIVALS, *["Its earlier definition"] * bool(options.earlier))
     study, words = cohort(options, 5000, 300), ["--approach", ",".join([ALIGNED, *RIVALS]), "--maf", 0.05]
     places, planted = study.common(300)
-    for name in TRAITS:
+    for name in options.traits:
         traits = study.traits(name, len(places), 0.1 * planted)
         found = list(planted_signal(study.run(traits, "scan", *words), places)[[ALIGNED, *RIVALS]])
         if options.earlier and name in TIED:
@@ -180,6 +182,7 @@ CASES = {case.__name__: case for case in (levels, designs, sets, signal, fit_tim
 
 def main() -> None:
     parser = harness.parser(__doc__, list(CASES))
+    parser.add_argument("--traits", nargs="+", choices=TRAITS, default=list(TRAITS))
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--earlier", metavar="DIR", help="a checkout of version 0.2.0, for the tied traits")
     options = parser.parse_args()

@@ -11,6 +11,7 @@ import pytest
 
 from gwas2stage.cli import main
 from tests.support import ROOT, succeed
+from tools.reference import FILES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -57,3 +58,8 @@ def test_links_lead_somewhere(page):
 def test_help_has_groups_and_an_example(command):
     text = succeed(command, "--help").stdout
     assert re.search(rf"^Example:\n  gwas2stage {command} ", text, re.MULTILINE) and "\nOptions:" not in text
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_generated_files_are_current(path):
+    assert path.read_text() == FILES[path](), "run python -m tools.reference"
