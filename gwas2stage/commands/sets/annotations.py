@@ -126,8 +126,15 @@ def _has_domains(head: list[list[str]], masks: Masks, weights_col: int | None) -
     return fourth if third != fourth else 2 * sum(_is_number(cells[3]) for cells in head) <= len(head)
 
 
+def _resplit(cells: list[str]) -> list[str]:
+    """Tabs and spaces may be mixed, as REGENIE allows. Between tabs or commas, a domain may hold spaces."""
+    words = " ".join(cells).split()
+    has_spaced_domain = len(cells) > 3 and len(words) - len(cells[2].split()) == len(cells) - 1
+    return cells if has_spaced_domain and all(cells) else words
+
+
 def _read_annotations(path: Path, masks: Masks, options: SetOptions) -> Annotations:
-    rows = ((line, " ".join(cells).split()) for line, cells in uncommented_rows(path))
+    rows = ((line, _resplit(cells)) for line, cells in uncommented_rows(path))
     if not (head := list(islice(rows, _LINES_AT_ONCE))):
         raise InputError(f"{path}: no annotations")
     first_line, first = head[0]
@@ -184,14 +191,13 @@ def _check_categories(path: Path, masks: Masks, found: Annotations) -> None:
     """One mask file may serve many annotation files, so a category may be absent, unless it is misspelt."""
     known = {*found.categories.names, UNANNOTATED}
     wanted = dict.fromkeys(chain(*masks.values()))
+    alike = {name.lower(): name for name in found.categories.names if name not in wanted}
+    for name in wanted:
+        if theirs := alike.get(name.lower()):
+            line = found.lines[np.argmax(found.categories.codes == found.categories.names.index(theirs))]
+            raise fault(found.path, line, f"the category {shown(theirs)} is spelt {shown(name)} in {path}")
     if not (absent := [name for name in wanted if name not in known]):
         return
-    alike = {name.lower(): name for name in found.categories.names if name not in wanted}
-    if misspelt := [name for name in absent if name.lower() in alike]:
-        theirs = alike[misspelt[0].lower()]
-        raise InputError(
-            f"{path} has the category {shown(misspelt[0])}, and {found.path} has {shown(theirs)}"
-        )
     cause = f"{path}: {found.path} has no category {', '.join(map(shown, absent[:5]))}"
     if len(absent) == len(wanted):
         raise InputError(f"{cause}, but has {', '.join(map(shown, found.categories.names[:5]))}")

@@ -26,7 +26,7 @@ def write(study, name, text):
 
 
 def annotate(study, columns=("id", "set", "category")):
-    text = study.annotations[list(columns)].to_csv(sep=" ", header=False, index=False)
+    text = study.annotations[list(columns)].to_csv(sep="\t", header=False, index=False)
     masks = "".join(f"{name} {','.join(categories)}\n" for name, categories in MASKS.items())
     return ["--anno-file", write(study, "anno.txt", text), "--mask-def", write(study, "masks.txt", masks)]
 
@@ -41,7 +41,7 @@ def exome(tmp_path):
     study.genotypes[rng.random((400, 60)) < 0.01] = study.genotypes[5] = np.nan
     study.annotations = pd.DataFrame({"id": study.bim.id, "set": np.repeat(["A", "B", "C"], 20)}).assign(
         category=rng.choice(["lof", "missense", "synonymous"], 60, p=[0.3, 0.5, 0.2]),
-        domain=rng.choice(["d1", "d2"], 60),
+        domain=rng.choice(["kinase domain", "d2"], 60),
         weight=rng.uniform(0.1, 3, 60).round(2),
     )
     return study.write()
@@ -141,7 +141,7 @@ def test_rows_follow_their_definitions(exome, kernel):
 def test_domains_and_weights(exome):
     files = annotate(exome, ["id", "set", "domain", "category", "weight"])
     table = exome.run("sets", *files, "--weights-col", 5, *CUT_OFFS, *ONE)
-    assert_defined(exome, table, exome.annotations.weight.to_numpy(), [None, "d1", "d2"])
+    assert_defined(exome, table, exome.annotations.weight.to_numpy(), [None, "kinase domain", "d2"])
 
 
 def test_every_layout_gives_the_same_rows(exome):
@@ -280,7 +280,7 @@ def test_a_run_without_a_row_has_empty_tables(exome):
         ("v1 A lof\nv1 A lof\nv1 A missense\n", "M lof", [], "line 3: 'v1' is in 'A' already"),
         ("v1 A lof 1\nv2 A lof -1\n", "M lof", ["--weights-col", 4], "line 2: a weight must be"),
         ("v1 A lof\n", "M lof", ["--weights-col", 4], "line 1: 3 columns"),
-        ("v1 A LoF\nv2 A missense\n", "M lof,missense", [], "has the category 'lof', and"),
+        ("v1 A lof\nv2 A LoF\n", "M lof", [], "line 2: the category 'LoF' is spelt 'lof' in"),
         ("v1 A stop\n", "M lof", [], "no category 'lof', but has 'stop'"),
         ("v1 A lof\n", "M lof\nN\n", [], "line 2: a mask's name must be followed"),
         ("v1 A lof\n", "M lof\nM missense\n", [], "line 2: the mask 'M' is defined twice"),
