@@ -89,7 +89,7 @@ def test_skato_of_independent_variants_against_mpmath(size, shift):
         return 2 * mpmath.npdf(x) * mpmath.gammainc((size - 1) / 2, limit / 2, regularized=True) / least
 
     end, kinks = stats.norm.isf(least / 2), np.sqrt(np.abs(np.diff(quantiles) / np.diff(slopes)))
-    edges = np.union1d(np.linspace(0, end, 20), kinks[kinks < end])
+    edges = np.union1d(np.linspace(0, end, int(end / 2)), kinks[kinks < end])
     with mpmath.workdps(15):
         share = mpmath.quad(integrand, edges, method="gauss-legendre", maxdegree=3)
     assert least < 1e-95 or not shift

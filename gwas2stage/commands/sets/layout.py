@@ -180,14 +180,13 @@ class _Annotator:
             reached = np.isin(annotations.sets.codes, annotations.sets.codes[entries])
             few = is_found.sum() < _FEW_FOUND * min(len(is_found), len(sites.locators))
             if not len(entries) or (few and not is_narrowed and is_found[reached].mean() < 0.5):
-                theirs = annotations.ids[int(is_found.argmin())].as_py()
                 unmatched = np.bincount(variants, minlength=len(sites.locators)).argmin(0, keepdims=True)
+                theirs, ours = annotations.ids[int(is_found.argmin())], sites.records(unmatched)["id"][0]
+                otherwise = ", or list the variants to test in --extract" if len(entries) else ""
                 raise InputError(
                     f"{annotations.path}: only {is_found.sum():,} of its {len(is_found):,} variants are"
-                    f" among the genotypes. It has IDs such as {shown(theirs)}, and they have"
-                    f" {shown(sites.records(unmatched)['id'][0].as_py())}: make the IDs agree"
-                    + ", or list the variants to test in --extract"
-                    * bool(len(entries))
+                    f" among the genotypes. It has IDs such as {shown(theirs.as_py())}, and they have"
+                    f" {shown(ours.as_py())}: make the IDs agree{otherwise}"
                 )
 
     def members(self, name: str, variants: Ints) -> np.ndarray:
@@ -230,12 +229,8 @@ class SetLayout:
         )
         self.in_masks = definitions.in_masks()
         self._names: list[str] = []
-        members, rows, stop, is_wanted = (
-            [np.empty(0, MEMBER)],
-            [],
-            len(placed.variants),
-            self.in_masks.sum(axis=1) > 0,
-        )
+        members, rows, stop = [np.empty(0, MEMBER)], [], len(placed.variants)
+        is_wanted = self.in_masks.sum(axis=1) > 0
         for name, variants, span in named:
             own = annotator.members(name, variants)
             if len(own := own[is_wanted[own["category"]] & (own["weight"] != 0)]):
@@ -258,15 +253,12 @@ class SetLayout:
         self.sizes = self._sets["stop"] - self._sets["first"]
 
         unplaced = len(sites.locators) - len(placed.variants)
-        listed_sets, listed_ids = (
-            len(intervals) + len(listed.names),
-            len(pc.unique(ids)) if definitions.named else 0,
-        )
+        listed_sets = len(intervals) + len(listed.names)
+        listed_ids, found_ids = len(pc.unique(ids)), len(pc.unique(ids.take(to_arrow(entries))))
         self.counts = annotator.counts | {
             "unplaced_variants": unplaced if options.window or intervals else 0,
-            "listed_variants": listed_ids,
-            "listed_variants_not_found": listed_ids
-            and listed_ids - len(pc.unique(ids.take(to_arrow(entries)))),
+            "listed_variants": listed_ids if definitions.named else 0,
+            "listed_variants_not_found": listed_ids - found_ids,
             "named_sets": listed_sets,
             "named_sets_without_variants": listed_sets - len(rows),
         }

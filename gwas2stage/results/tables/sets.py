@@ -41,6 +41,14 @@ def bonferroni_strength(tested: Ints) -> Floats:
 class SetScheme(Scheme):
     """Each window size is its own family of tests, and so are the named sets, whose size is None."""
 
+    sentences = (
+        (EMPTY_SETS, "sets or windows have no variant that passes --max-maf and the filters, and so no row"),
+        (
+            PARTLY_EMPTY_SETS,
+            "sets or windows have no row for some traits, in whose samples no variant passes",
+        ),
+    )
+
     def __init__(self, record: RunRecord) -> None:
         super().__init__(record)
         self.tests = tuple(record.conventions.get("set_tests", PLAIN_SET_TESTS))
