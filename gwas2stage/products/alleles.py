@@ -161,5 +161,8 @@ def recoded(block: Block, genetic_model: str) -> Block:
         values = block.unpacked().values
         return DosageBlock(np.clip(values - (genetic_model == "recessive"), 0, 1))
     # In BED's codes, 00 (two copies) becomes 10 (one), and under the recessive model 10 becomes 11 (none).
-    rows = block.rows | (~block.rows & 0x55) * np.uint8(2)
-    return PackedBlock(rows if genetic_model == "dominant" else rows | block.rows >> 1 & 0x55, block.samples)
+    low = np.uint8(0x55)
+    rows = block.rows | (~block.rows & low) << np.uint8(1)
+    if genetic_model == "recessive":
+        rows |= block.rows >> np.uint8(1) & low
+    return PackedBlock(rows, block.samples)

@@ -19,7 +19,7 @@ def mean_of(total: Numbers, observed: Numbers) -> Numbers:
 
 
 @inline
-def squares_about(mean: float, observed: float, total: float, squares: float) -> float:
+def squares_about(mean: Numbers, observed: Numbers, total: Numbers, squares: Numbers) -> Numbers:
     return squares - mean * (2 * total - mean * observed)
 
 

@@ -55,7 +55,7 @@ class Draws:
         outcomes = np.random.default_rng(0).standard_normal((len(rows), DRAWS))
         outcomes -= basis @ (basis.T @ outcomes)
         columns = np.hstack([outcomes / np.linalg.norm(outcomes, axis=0), basis[:, 1:]])
-        pieces = [(np.arange(len(rows)), columns)]
+        pieces: list[tuple[Ints, Floats]] = [(np.arange(len(rows)), columns)]
         self._panels = kernel.Panels(
             Weights(file_samples, design.samples[rows], pieces, [False], [], rough=True)
         )

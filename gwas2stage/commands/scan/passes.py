@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from scipy.special import ndtri
@@ -28,14 +28,14 @@ NEIGHBOURS = 32  # With cis tests alone, so many traits are scored together, nea
 _LISTS_KEPT = 3  # The models of the autosomes, of X and of Y, since a file need not be sorted.
 _MOST_EXACT_SHARE = 0.3  # Of the variants. With more, a rough first product would save nothing.
 _Z_MARGIN = 0.1  # Far more than the error of a rough statistic.
-Key, Built = TypeVar("Key"), TypeVar("Built")
+Built = TypeVar("Built")
 
 
-def _shared(build: Callable[[Key], Built], kept: int) -> Callable[[Key], Built]:
+def _shared(build: Callable[[Any], Built], kept: int) -> Callable[[Any], Built]:
     """Return `build` with its last few results kept. Threads wait for one of them to build each."""
     cached, lock = lru_cache(kept)(build), threading.Lock()
 
-    def get(key: Key) -> Built:
+    def get(key: Any) -> Built:
         with lock:
             return cached(key)
 

@@ -167,8 +167,8 @@ class VariantScheme(Scheme):
             leads = candidates.filter(candidates["cis_tested"].is_valid())
             hits = candidates.filter(candidates["cis_tested"].is_null()).select(self.schema.names)
         # Most traits of a panel have no hit, and they share one empty table.
-        found = (hits, strongest(self._deciding(hits))) if len(hits) else (self._no_hits, np.empty(0))
-        return _CisTally(rows, *found, _cis_row(leads)) if self._cis else Tally(rows, *found)
+        hits, order = (hits, strongest(self._deciding(hits))) if len(hits) else (self._no_hits, np.empty(0))
+        return _CisTally(rows, hits, order, _cis_row(leads)) if self._cis else Tally(rows, hits, order)
 
     def digests(self, record: RunRecord, tallies: Sequence[Tally]) -> dict[str, pa.Table]:
         """Return cis.tsv, if the run has one. Each approach's traits have their own q-values."""
