@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
@@ -21,8 +22,9 @@ from gwas2stage.errors import InputError
 from gwas2stage.options.declare import refuse_unknown
 from gwas2stage.progress import Progress, log, messages
 from gwas2stage.record import RunRecord
-from gwas2stage.results.finished import Results, check_trait, read_record
+from gwas2stage.results.finished import Results, check_trait
 from gwas2stage.results.report_files import FIGURES, REPORT, check_replaceable, signature, write_report
+from gwas2stage.results.schema import RECORD
 from gwas2stage.results.tables.loci import read_loci
 from gwas2stage.results.verdict import advice, cuts
 from gwas2stage.text.tables import listing
@@ -121,6 +123,14 @@ def _build(results: Results, options: ReportOptions) -> tuple[bytes, dict[str, b
     return _document(title, [*opening, *sections, *ending]), figures
 
 
+def _stamp(results: Results) -> tuple[int, int] | None:
+    """This changes when the run is replaced. A panel's run.json is too large to read twice for that."""
+    with suppress(OSError):
+        status = (results.directory / RECORD).stat()
+        return status.st_ino, status.st_mtime_ns
+    return None
+
+
 def report(directory: str | PathLike[str], **keywords: Any) -> Path:
     """Write report.html and figures/ in a finished run's directory, and return the page's path.
 
@@ -128,11 +138,11 @@ def report(directory: str | PathLike[str], **keywords: Any) -> Path:
     """
     refuse_unknown(keywords, ReportOptions)
     options, results = ReportOptions.among(keywords), Results(directory)
-    record, page = results.run, results.directory / REPORT
+    stamp, page = _stamp(results), results.directory / REPORT
     check_replaceable(page)
     with messages(options.quiet):
         content, figures = _build(results, options)
-        if read_record(results.directory) != record:
+        if _stamp(results) != stamp:
             raise InputError(
                 f"{results.directory} was replaced while it was being read: run the report again"
             )
