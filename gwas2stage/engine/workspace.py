@@ -281,7 +281,8 @@ class Workspace:
                         _move(self.directory / name, own / _OLD / name)
                     remove_report(self.directory)
                     remove_loci(self.directory)
-            for name in (RECORD, *sorted(set(os.listdir(own / _NEW)) - {RECORD, SUMMARY})):
+            left = {path.name for path in (own / _NEW).glob("*")}  # None, if only clearing up was cut short.
+            for name in (RECORD, *sorted(left - {RECORD, SUMMARY})):
                 _move(own / _NEW / name, self.directory / name)
             for name in (VARIANTS, SETS):
                 _keep_foreign_files(own / _OLD / name, self.directory / name)
