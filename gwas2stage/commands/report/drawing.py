@@ -85,7 +85,9 @@ def p_axis(axes: Axes, which: str, highest: float, headroom: float = 0.05) -> No
         if which == "y":
             axes.axhline(_LINEAR_UP_TO, color=BAND_COLOUR, lw=0.8, zorder=0)
             along = axes.get_yaxis_transform()
-            axes.text(0.015, _LINEAR_UP_TO, "log scale above", transform=along, size=7, color=GUIDE_COLOUR)
+            axes.text(
+                0.015, 1.03 * _LINEAR_UP_TO, "log scale above", transform=along, size=7, color=GUIDE_COLOUR
+            )
     else:
         axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     getattr(axes, f"set_{which}lim")(0, top)

@@ -1,6 +1,6 @@
 """The plain sentences that open a trait's section."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gwas2stage.commands.report.digest import ALL, LEAST_TAIL_DEPARTURE, Digest
 from gwas2stage.commands.report.markup import counted, listed
@@ -126,14 +126,17 @@ def _hits(digest: Digest) -> Iterator[str]:
         yield f"{focus} does not confirm {listed(extra)}."
 
 
-def _left_out(digest: Digest) -> str:
-    hidden = digest.hits.query("not shown")["key"].nunique()
+def left_out(digests: Sequence[Digest]) -> str:
+    """What --mac hides of a trait's tests."""
+    digest = max(digests, key=lambda item: item.hidden)
+    hidden = len({key for item in digests for key in item.hits.query("not shown")["key"]})
     hits = f", with {counted(hidden, 'hit')} among them" * bool(hidden)
+    where = ", overall or in one of the groups compared" * ("minor_group_count" in digest.family.counts)
     among = " of the kept rows" if digest.results.run.max_p is not None else " in all"
     return (
         f"The leads and the plots of single {digest.family.unit}s leave out those with fewer than"
-        f" {digest.mac:g} minor alleles ({digest.hidden:,}{among}{hits}), since they can reveal their"
-        " carriers' values. The counts and λ include them."
+        f" {digest.mac:g} minor alleles{where} ({digest.hidden:,}{among}{hits}), since they can reveal"
+        " their carriers' values. The counts and λ include them."
     )
 
 
@@ -141,5 +144,4 @@ def findings(digest: Digest) -> list[str]:
     """Short paragraphs on one test."""
     if not digest.tested:
         return [f"No {digest.family.unit} could be tested: see the filters, and the results' status column."]
-    paragraphs = [" ".join([*_medians(digest), *_tails(digest)]), " ".join(_hits(digest))]
-    return paragraphs + [_left_out(digest)] * bool(digest.hidden)
+    return [" ".join([*_medians(digest), *_tails(digest)]), " ".join(_hits(digest))]

@@ -1,6 +1,7 @@
 """An axis along the whole genome."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +10,16 @@ from matplotlib.ticker import MaxNLocator
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
 from gwas2stage.genome import Genome, encode_chromosomes
+from gwas2stage.results.finished import Results, stream
 
 _AFTER_AUTOSOMES = {"X": 1, "Y": 2, "XY": 3, "MT": 4}
-_FEW_CONTIGS = 30
+_FEW_CONTIGS, _SPANNING_GROUPS = 30, 300
 _CHARACTER_SHARE, _LONGEST_LABEL = 0.0072, 14  # Of the page's width; and in characters.
+
+
+def spanning(results: Results, position: str) -> Iterator[pa.Table]:
+    """The places of the run's first rows, to span an axis whose own points are too few for that."""
+    return islice(stream(results, None, None, ["chromosome", position]), _SPANNING_GROUPS)
 
 
 def _contigs(table: pa.Table) -> tuple[list[str], Ints]:

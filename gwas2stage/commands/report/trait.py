@@ -7,7 +7,7 @@ import pyarrow as pa
 from gwas2stage.commands.report.digest import Digest, totals_of
 from gwas2stage.commands.report.drawing import Gallery
 from gwas2stage.commands.report.families import Family, Masks
-from gwas2stage.commands.report.findings import findings, polygenic_gain, residual_shape
+from gwas2stage.commands.report.findings import findings, left_out, polygenic_gain, residual_shape
 from gwas2stage.commands.report.markup import Html, note, tag
 from gwas2stage.commands.report.sections import calibration, genes, model
 from gwas2stage.commands.report.sections.adjustment import adjustment
@@ -51,6 +51,8 @@ class TraitSection:
                 rest[0] += f" {self._loci.sentence()}"
             yield tag("p", *[tag("b", f"{digest.family.title}. ")] * self._is_named(digest), first)
             yield from (tag("p", text) for text in rest)
+        if any(digest.hidden for digest in self.digests):
+            yield tag("p", left_out(self.digests))
 
     def _strata(self, whole: Digest) -> Mapping[str, Digest]:
         return {

@@ -196,6 +196,7 @@ def test_a_cut_run_has_the_qq_plots_of_every_test_and_says_what_was_cut(panel, t
     out, page = panel
     assert len(Results(out).table("t3")) < 10 and len(points(out)) > 100
     np.testing.assert_allclose(points(out), points(out.parent / "whole"), atol=2e-3)
+    assert len(digests(out, "t24")[0].hits) == (Results(out).hits().trait == "t24").sum() > 0
     sentence = "other rows with p at or below 0.001 (--max-p)"
     messages = succeed("export", out, "--trait", "t3", "--format", "ldsc", "--out", tmp_path / "e").stderr
     assert sentence in page.text and sentence in messages

@@ -1,7 +1,7 @@
 """The Manhattan plot."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -24,14 +24,13 @@ from gwas2stage.commands.report.drawing import (
     p_axis,
     p_share,
 )
-from gwas2stage.commands.report.genome_axis import GenomeAxis
+from gwas2stage.commands.report.genome_axis import GenomeAxis, spanning
 from gwas2stage.commands.report.markup import short
 from gwas2stage.plotting import INK
-from gwas2stage.results.finished import stream
 from gwas2stage.results.verdict import cuts
 
 _GREYS = ("#8794A1", "#C3CAD1")
-_MOST_LABELS, _FILLING_GROUPS = 30, 300
+_MOST_LABELS = 30
 _CHARACTER_SHARE, _LINE_SHARE = 0.0072, 0.06  # Of the plot's width and height.
 
 
@@ -77,10 +76,7 @@ def manhattan(digest: Digest, peaks: pd.DataFrame) -> Iterator[Drawing]:
     """The plot, unless no row has a position. `peaks` has rows with a `label`, from the strongest."""
     family, focus, record = digest.family, digest.focus, digest.results.run
     located = ["chromosome", family.position]
-    # A trait's few rows under --max-p do not span the genome, so those of other traits help.
-    filling = islice(
-        stream(digest.results, None, focus, located), _FILLING_GROUPS * (record.max_p is not None)
-    )
+    filling = () if record.max_p is None else spanning(digest.results, family.position)
     genome = GenomeAxis(chain(digest.shown_rows(focus, *located), filling), family.position, record.genome)
     coloured = dict(list(digest.unconfirmed.query("shown").groupby("approach", sort=False)))
     others = list(coloured)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from gwas2stage.approaches import APPROACHES
 from gwas2stage.commands.report.digest import Calibration, focus_of
 from gwas2stage.commands.report.drawing import BAND_COLOUR, GUIDE, Drawing, Points, legend, marks
 from gwas2stage.commands.report.families import TITLES, Family, window_label
-from gwas2stage.commands.report.genome_axis import GenomeAxis
+from gwas2stage.commands.report.genome_axis import GenomeAxis, spanning
 from gwas2stage.commands.report.markup import (
     NOTHING,
     Html,
@@ -185,7 +186,9 @@ class Overview:
         schema = pa.schema({"chromosome": pa.string(), position: pa.int64()})
         of_traits = pa.Table.from_pandas(pd.DataFrame(places, columns=schema.names), schema)
         of_hits = pa.Table.from_pandas(hits[schema.names], schema)
-        genome = GenomeAxis([of_hits, of_traits], position, record.genome)
+        genome = GenomeAxis(
+            chain([of_hits, of_traits], spanning(self._results, position)), position, record.genome
+        )
         heights = genome.locate(of_traits) if known else np.arange(len(self._models)) + 1.0
         top = genome.length if known else len(self._models) + 1
 
