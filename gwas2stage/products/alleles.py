@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.arrays import Bools, Bytes, Floats, Ints
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.genome import Copies
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, pack_flags
@@ -150,6 +150,13 @@ def count_alleles(moments: Moments, haploids: Haploids | None, filters: Filters)
     return Alleles(*out, *flags)
 
 
+@kernel()
+def _recode(calls: Bytes, recessive_bits: int, out: Bytes) -> None:
+    """In BED's codes, 00 (two copies) becomes 10 (one). With `recessive_bits`, 10 becomes 11 (none)."""
+    for byte in range(len(calls)):
+        out[byte] = calls[byte] | (~calls[byte] & 0x55) << 1 | calls[byte] >> 1 & recessive_bits
+
+
 def recoded(block: Block, genetic_model: str) -> Block:
     """Return the block with 0, 1 and 2 effect alleles coded 0, 1, 1 (dominant) or 0, 0, 1 (recessive).
 
@@ -160,9 +167,6 @@ def recoded(block: Block, genetic_model: str) -> Block:
     if not isinstance(block, PackedBlock):
         values = block.unpacked().values
         return DosageBlock(np.clip(values - (genetic_model == "recessive"), 0, 1))
-    # In BED's codes, 00 (two copies) becomes 10 (one), and under the recessive model 10 becomes 11 (none).
-    low = np.uint8(0x55)
-    rows = block.rows | (~block.rows & low) << np.uint8(1)
-    if genetic_model == "recessive":
-        rows |= block.rows >> np.uint8(1) & low
+    rows = np.empty_like(block.rows)
+    _recode(block.rows.reshape(-1), 0x55 * (genetic_model == "recessive"), rows.reshape(-1))
     return PackedBlock(rows, block.samples)

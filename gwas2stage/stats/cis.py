@@ -50,4 +50,4 @@ def q_values(p: Floats) -> Floats:
     order, q = np.argsort(p)[:count], np.full(len(p), np.nan)
     nulls = min((1 + np.count_nonzero(p > _NULL_P)) / (1 - _NULL_P), count)
     q[order] = np.minimum.accumulate((p[order] * nulls / np.arange(1, count + 1))[::-1])[::-1]
-    return q
+    return np.maximum(q, p)  # Among few traits, the count of nulls is a rough guess.

@@ -40,7 +40,7 @@ def test_a_signal_during_publishing_waits_for_it(study, tmp_path):
     assert_same_run(tmp_path / "out", tmp_path / "whole")
 
 
-@pytest.mark.parametrize(("file_bytes", "name"), [(1000, "1-of-1.json"), (20_000, ".parquet")])
+@pytest.mark.parametrize(("file_bytes", "name"), [(1000, ".record"), (20_000, ".parquet")])
 def test_a_write_that_fails(tmp_path, file_bytes, name):
     words = ["scan", *make_study(tmp_path, variants=400).inputs, "--approach", "RN-Resid-Adj"]
     status, (line,) = Run(*words, "--out", tmp_path / "out", file_bytes=file_bytes).finish()

@@ -48,6 +48,15 @@ def test_a_filter_that_nothing_passes_leaves_a_readable_table(study):
     assert results.table().empty and results.summary().n_tested.min() == 60
 
 
+def saved(study):
+    return ["--bfile", study.prefix, "--null", study.directory / "null.zip", "--threads", 2]
+
+
+def run_saved(study, name, *options):
+    succeed("scan", *saved(study), *options, "--out", study.directory / name)
+    return Results(study.directory / name)
+
+
 @pytest.fixture(scope="module")
 def panel(tmp_path_factory):
     """Two passes of traits, with their own missing values and with positions in no order."""
@@ -60,7 +69,8 @@ def panel(tmp_path_factory):
         {"trait": list(traits), "chr": "chr" + places.chromosome, "pos": places.position}
     )
     positions[:-1].to_csv(study.directory / "positions.csv", index=False)
-    whole = run(study.write(), "whole", *ONE)
+    succeed("fit", *study.write().inputs, *ONE, "--out", study.directory / "null.zip")
+    whole = run_saved(study, "whole")
     rows = whole.table().merge(positions[:-1], on="trait", how="left")
     near = ("chr" + rows.chromosome == rows.chr) & ((rows.base_pair_location - rows.pos).abs() <= 390)
     return study, whole, near, ["--cis", study.directory / "positions.csv", "--cis-window", 390]
@@ -83,7 +93,7 @@ def test_many_traits_share_parts_and_get_a_digest(panel):
 
 def test_cis_rows_are_those_of_a_whole_run_also_in_shards_and_after_a_kill(panel):
     study, whole, near, cis = panel
-    rows, only = whole.table(), run(study, "cis", *ONE, *cis)
+    rows, only = whole.table(), run_saved(study, "cis", *cis)
     assert_same_results(by_trait(only.table()), by_trait(rows[near]))
     table = only.text_table("cis.tsv").set_index("trait")
     tested = rows[near & (rows.status == "ok")].groupby("trait")
@@ -93,7 +103,7 @@ def test_cis_rows_are_those_of_a_whole_run_also_in_shards_and_after_a_kill(panel
     assert stats.kstest(table.trait_p_value.dropna(), "uniform").pvalue > 0.01
 
     out = study.directory / "both"
-    words = ["scan", *study.inputs, *ONE, *cis, "--max-p", 0.01, "--out", out, "--resume", "--chunk-size", 13]
+    words = ["scan", *saved(study), *cis, "--max-p", 0.01, "--out", out, "--resume", "--chunk-size", 13]
     assert killed(*words, "--shard", "1/2", step=22)
     assert "Resuming after" in succeed(*words, "--shard", "1/2").stderr
     succeed(*words, "--shard", "2/2")
@@ -139,9 +149,8 @@ def test_trait_p_values_at_the_extremes():
     assert 898 <= trait_neg_log10_p(900.0, maxima + 1, 100, 0) <= 900
     assert trait_neg_log10_p(0.0, maxima, 10, 0) == pytest.approx(0, abs=1e-6)
     p = np.array([0.04, np.nan, 0.001, 0.3, 0.02, 0.9, 0.1])
-    np.testing.assert_allclose(
-        np.delete(q_values(p), 1), stats.false_discovery_control(np.delete(p, 1)) * 4 / 6
-    )
+    expected = np.maximum(stats.false_discovery_control(np.delete(p, 1)) * 4 / 6, np.delete(p, 1))
+    np.testing.assert_allclose(np.delete(q_values(p), 1), expected)
 
 
 @pytest.mark.parametrize(
