@@ -6,16 +6,17 @@ import os
 import secrets
 import signal
 import threading
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path, PosixPath
 from typing import Any, NamedTuple
 
+import deflate
+
 from gwas2stage.errors import InputError
 
-_READ_BYTES = 2**21
+_READ_BYTES = 2**18  # They stay in the cache for their checksum.
 
 
 class Pipe(PosixPath):
@@ -49,7 +50,7 @@ def checksum(path: Path, start: Checksum = Checksum()) -> Checksum:  # noqa: B00
     with path.open("rb", buffering=0) as stream:
         stream.seek(size)
         while piece := stream.read(_READ_BYTES):
-            size, crc32 = size + len(piece), zlib.crc32(piece, crc32)
+            size, crc32 = size + len(piece), deflate.crc32(piece, crc32)
     return Checksum(size, crc32)
 
 

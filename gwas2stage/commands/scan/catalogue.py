@@ -10,7 +10,7 @@ from gwas2stage.genotypes.selection import NOTHING_SELECTED, VariantSelection
 from gwas2stage.genotypes.source import Source, Stretch
 from gwas2stage.options.genotypes import QualityOptions
 
-_KEPT_BYTES = 2**25  # More records than this are read again when they are needed.
+_KEPT_BYTES = 2**27  # More records than this are read again when they are needed.
 
 
 def check_filters(filters: QualityOptions, source: Source) -> None:

@@ -8,6 +8,7 @@ import struct
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import deflate
 import numpy as np
 import pyarrow as pa
 
@@ -93,8 +94,6 @@ class BgenFile:
 
     def simple_contents(self, offset: int) -> memoryview | None:
         """A simple record's ploidies, phase flag, bit depth and probabilities."""
-        import deflate  # Part of an extra.
-
         record, samples = self.record(offset), self.samples
         if len(record.alleles) != 2 or self._layout == 1 or not self._compression:
             return None

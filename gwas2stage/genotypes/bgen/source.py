@@ -64,7 +64,7 @@ class BgenSource(SiteSource):
     _LANDMARKS_CHECKED = _LANDMARKS
 
     def __init__(self, path: Path, sample: Path | None, ref: str) -> None:
-        require("bgen", "bgen", "deflate")
+        require("bgen", "bgen")
         super().__init__(path, path.with_name(f"{path.name}.bgi"))
         self.files += [sample] if sample else []
         self._name, self._reference_first = str(path.absolute()), ref == "first"

@@ -16,6 +16,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
+import deflate
 import numpy as np
 
 from gwas2stage.arrays import Ints
@@ -92,8 +93,6 @@ class BgzfFile:
         return raw
 
     def contents(self, raw: bytes) -> bytes | bytearray:
-        import deflate  # Part of an extra.
-
         try:
             return deflate.gzip_decompress(raw, _MEMBER_BYTES) if self.is_bgzf else raw
         except (deflate.DeflateError, ValueError):

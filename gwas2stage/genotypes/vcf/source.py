@@ -44,7 +44,7 @@ class VcfSource(SiteSource):
     _LANDMARKS_CHECKED = 64  # Each costs a whole record.
 
     def __init__(self, path: Path, threads: int) -> None:
-        require("vcf", "cyvcf2", "deflate")
+        require("vcf", "cyvcf2")
         indexes = (path.with_name(path.name + suffix) for suffix in (".csi", ".tbi"))
         self._file, self._threads = BgzfFile(path), threads
         super().__init__(path, next(filter(Path.is_file, indexes), None) if self._file.is_bgzf else None)
