@@ -29,6 +29,8 @@ from gwas2stage.study.saved import save_study
 
 @dataclass(frozen=True)
 class FitRequest:
+    """These are the checked options of `fit`."""
+
     genotypes: GenotypeOptions
     null: NullOptions
     saved: FitOptions

@@ -58,7 +58,7 @@ def flag_name(keyword: str) -> str:
 
 
 def path(value: Any) -> Path:
-    if not os.fspath(value):
+    if not os.fspath(value) or "\0" in str(value):
         raise ValueError("a path")
     if isinstance(value, Pipe):
         return value
@@ -83,7 +83,7 @@ def number(least: float = -math.inf, most: float = math.inf, *, whole: bool = Fa
     def convert(value: Any) -> float:
         try:
             result = float(value)
-        except ValueError:
+        except (ValueError, OverflowError):
             result = math.nan
         if math.isfinite(result) and least <= result <= most and (result.is_integer() or not whole):
             return int(result) if whole else result

@@ -155,5 +155,5 @@ def test_two_processes_on_one_directory(study, tmp_path, overwrite):
         outcomes = [Run(*words, *overwrite, "--out", out, "--chunk-size", 40).finish(), slow.finish()]
         assert all(len(errors) == status for status, errors in outcomes), outcomes
         # One that started writing only after the other had finished keeps its work.
-        is_late = "holds a result" in str(outcomes[1])
+        is_late = "holds a result" in str(outcomes[1]) and (step == 0 or any(out.glob("gwas2stage-*")))
         assert_same_run(out, whole, ["gwas2stage-unfinished"] if is_late else [])

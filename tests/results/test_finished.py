@@ -3,6 +3,7 @@
 import gc
 import json
 import tempfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -26,7 +27,7 @@ def test_results_without_out_last_as_long_as_their_object(study, monkeypatch, tm
     assert results.directory.is_relative_to(folder)
     del results
     gc.collect()
-    for bad in ({"pheno_name": "absent"}, {"shard": "1/2"}):
+    for bad in ({"pheno_name": "absent"}, {"shard": "1/2"}, {"keep": Path("a\0")}, {"threads": 10**400}):
         with pytest.raises(InputError):
             scanned(study, **bad)
     assert not list(folder.iterdir())

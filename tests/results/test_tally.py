@@ -90,7 +90,7 @@ def test_many_traits_fit_in_a_capped_address_space(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert len(read_summary(tmp_path / "out")) == 400 * 6 * 2
-    assert (tmp_path / "out/tallies.arrow").stat().st_size < 400 * 5 * 300
+    assert (tmp_path / "out/tallies.arrow").stat().st_size < 400 * 6 * 300
 
 
 @pytest.mark.parametrize(

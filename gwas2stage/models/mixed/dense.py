@@ -52,6 +52,8 @@ def invert(covariance: Floats) -> DensePrecision | None:
 
 
 class DenseStructure:
+    """This forms the whole covariance, and factorises it at each step."""
+
     def __init__(
         self, relatedness: Sequence[Relatedness], random_effects: Sequence[Factor], groups: Factor
     ) -> None:

@@ -105,6 +105,8 @@ class TridiagonalPrecision:
 
 
 class TridiagonalStructure:
+    """This holds the covariance in the basis Q, where it is tridiagonal."""
+
     def __init__(self, relatedness: Relatedness, groups: Factor) -> None:
         self._reduction = reduction = _reduction(relatedness)
         bands = [reduction.off_diagonal, reduction.diagonal, reduction.off_diagonal]

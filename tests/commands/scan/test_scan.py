@@ -195,6 +195,7 @@ def test_summary_hits_and_record(tmp_path):
         assert (line.n_tested, line.n_hits, line.n_hits_low_mac) == (len(part), len(hits), (hits < 20).sum())
     assert 0 < summary.n_hits_low_mac.sum() < summary.n_hits.sum()
     hits = pd.read_csv(out / "hits.tsv", sep="\t", dtype={"chromosome": str})
+    assert hits.pop("recommended").equals(hits.approach == "RN-Aligned-Adj")
     strongest = table[table.p_value < 5e-8].sort_values("neg_log_10_p_value", ascending=False, kind="stable")
     pd.testing.assert_frame_equal(
         hits, strongest.reset_index(drop=True), check_dtype=False, rtol=1e-12, atol=0
