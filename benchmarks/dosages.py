@@ -74,7 +74,7 @@ def main() -> None:
         # In another process, because a child's peak memory starts at its parent's.
         with multiprocessing.Pool(1) as pool:
             pool.apply(write_pgen, (prefix, variants))
-    harness.print_header("Format", "gwas2stage, five approaches", "PLINK 2, one approach", "Ratio")
+    harness.print_header("Format", "gwas2stage, six approaches", "PLINK 2, one approach", "Ratio")
     for case in options.cases:
         ours, theirs = genotype_options(options, prefix, case)
         harness.warm(prefix)

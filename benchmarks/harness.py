@@ -94,7 +94,7 @@ def median_run(
 def time_ours(options: argparse.Namespace, *words: object, **environment: str) -> Timing:
     """`gwas2stage WORDS`, into DIRECTORY/out."""
     out = options.directory / "out"
-    command = [sys.executable, "-m", "gwas2stage", *words, "--threads", options.threads, "--out", out]
+    command = [sys.executable, "-P", "-m", "gwas2stage", *words, "--threads", options.threads, "--out", out]
     return median_run(command, options.repeats, out, **environment)
 
 

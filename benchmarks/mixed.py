@@ -53,7 +53,7 @@ def dense(options: argparse.Namespace) -> None:
     prefix = dense_workload(options)
     words = ["scan", *inputs(prefix, "dense"), "--grm", f"{prefix}.grm.bin"]
     one = harness.time_ours(options, *words, "--approach", "RN-Resid-Adj")
-    five = harness.time_ours(options, *words)
+    six = harness.time_ours(options, *words)
     shared = [
         "-bfile",
         prefix,
@@ -81,12 +81,12 @@ def dense(options: argparse.Namespace) -> None:
         peer = harness.median_run(
             [*command, *shared, "-outdir", options.directory, "-o", name], options.repeats, **threads
         )
-        for label, ours in (("one approach", one), ("five approaches", five)):
+        for label, ours in (("one approach", one), ("six approaches", six)):
             harness.print_row(f"dense, {label}", ours, f"{name}: {peer}", harness.ratio(peer, ours))
         results.append(options.directory / f"{name}.assoc.txt")
     if not results:
         harness.print_row("dense, one approach", one, "", "")
-        harness.print_row("dense, five approaches", five, "", "")
+        harness.print_row("dense, six approaches", six, "", "")
     with multiprocessing.Pool(1) as pool:
         for path in results:
             if (found := pool.apply(agreement, (options.directory / "out", path))) < 0.999:
@@ -98,21 +98,21 @@ def sparse(options: argparse.Namespace) -> None:
     words = inputs(prefix, "families")
     ours = harness.time_ours(options, "scan", *words, "--grm", f"{prefix}.families.grm.sp")
     peer = harness.time_plink2(options, *words)
-    harness.print_row("sparse, five approaches", ours, f"PLINK 2: {peer}", harness.ratio(peer, ours))
+    harness.print_row("sparse, six approaches", ours, f"PLINK 2: {peer}", harness.ratio(peer, ours))
 
 
 def households(options: argparse.Namespace) -> None:
     prefix = harness.workload("traits", options.directory, options.scale)
     model = ["--grm", f"{prefix}.families.grm.sp", "--random-effect", "household,community"]
     ours = harness.time_ours(options, "scan", *inputs(prefix, "families"), *model)
-    harness.print_row("households, five approaches", ours, "", "")
+    harness.print_row("households, six approaches", ours, "", "")
 
 
 def studies(options: argparse.Namespace) -> None:
     prefix = dense_workload(options)
     model = ["--grm", f"{prefix}.grm.bin", "--variance-group", "study"]
     ours = harness.time_ours(options, "scan", *inputs(prefix, "dense"), *model)
-    harness.print_row("studies, five approaches", ours, "", "")
+    harness.print_row("studies, six approaches", ours, "", "")
 
 
 CASES = {case.__name__: case for case in (dense, sparse, households, studies)}

@@ -17,15 +17,17 @@ from benchmarks.polygenic_cohort import BLOCK, CAUSAL_SHARE, judge
 
 RECOMMENDED, ALIGNED = ["--approach", "recommended"], "RN-Aligned-Adj"
 LINEAR = ["sparse", "dense", "shared_home"]
-RARE_PER_CHROMOSOME = 4000
+VARIANTS, RARE_PER_CHROMOSOME = 44_000, 4000
 
 
 def cohort(options: argparse.Namespace, siblings: float = 0.2, seed: int = 1) -> Path:
     prefix = options.directory / f"polygenic-{round(100 * siblings)}-{seed}"
+    variants = round(VARIANTS * options.scale)
+    prefix = prefix if variants == VARIANTS else prefix.with_name(f"{prefix.name}-{variants}")
     if not Path(f"{prefix}.truth.tsv").exists():
         options.directory.mkdir(parents=True, exist_ok=True)
         script = [sys.executable, "-m", "benchmarks.polygenic_cohort"]
-        measure([*script, prefix, "--siblings", siblings, "--seed", seed])
+        measure([*script, prefix, "--siblings", siblings, "--seed", seed, "--variants", variants])
     harness.warm(prefix)
     return prefix
 
@@ -158,7 +160,8 @@ def speed(options: argparse.Namespace) -> None:
     compare(options, "4 traits, against REGENIE", prefix, pheno, time_regenie(options, prefix, pheno))
     words = ["--bfile", prefix, *tables(prefix)]
     for trait in CAUSAL_SHARE:
-        print(trait, judge(str(prefix), trait, regenie_statistics(options, trait)))
+        found = judge(str(prefix), trait, regenie_statistics(options, trait))
+        print_row(f"REGENIE on {trait}", *(f"{name} {value:.3f}" for name, value in found.items()))
     ours = time_ours(options, "scan", *words, *RECOMMENDED, "--polygenic")
     plain = harness.time_plink2(options, *words)
     print_row("4 traits, against PLINK 2 with no score", ours, plain, ratio(plain, ours))

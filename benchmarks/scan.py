@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,14 +9,6 @@ from benchmarks import harness
 from benchmarks.harness import print_row, ratio, tables, time_ours, time_plink2
 
 MAIN = ("biobank", "array", "sequence", "cohort", "traits", "traits-complete", "small")
-IMPORTS = "import numpy, pandas, pyarrow.parquet, scipy.special"
-READ = """
-import mmap, sys
-block = memoryview(mmap.mmap(-1, 2**22))
-with open(sys.argv[1], "rb", buffering=0) as bed:
-    while bed.readinto(block):
-        pass
-"""
 WINDOWS = "5000,10000,50000"
 Words = list[object]
 
@@ -97,29 +88,32 @@ def compare(options: argparse.Namespace, name: str) -> None:
     prefix = harness.workload(workload, options.directory, scale * options.scale)
     mine, theirs = make(prefix, options.directory)
     ours, peer = time_ours(options, "scan", *mine), time_plink2(options, *theirs)
-    print_row(name, ours, peer, ratio(peer, ours))
-    if name == "small":
-        imports = harness.median_run([sys.executable, "-c", IMPORTS], options.repeats)
-        print_row("small, against the imports alone", ours, imports, ratio(imports, ours))
-    elif name in MAIN:
-        reading = harness.median_run([sys.executable, "-S", "-c", READ, f"{prefix}.bed"], options.repeats)
-        print_row(f"{name}, against reading the file on one thread", ours, reading, ratio(reading, ours))
+    one = time_ours(options, "scan", *mine, "--approach", "recommended")
+    earlier = [time_ours(options, "scan", *mine, PYTHONPATH=options.earlier)] if options.earlier else []
+    print_row(name, peer, ours, ratio(peer, ours), one, ratio(peer, one), *earlier)
     if name == "sequence":
-        sets = time_ours(options, "sets", *mine, "--window", WINDOWS)
-        print_row(f"sets --window {WINDOWS}", sets, peer, ratio(peer, sets))
+        words = ["sets", *mine, "--window", WINDOWS]
+        sets = time_ours(options, *words)
+        earlier = [time_ours(options, *words, PYTHONPATH=options.earlier)] if options.earlier else []
+        print_row(f"sets --window {WINDOWS}", peer, sets, ratio(peer, sets), "", "", *earlier)
 
 
-def compile_kernels(options: argparse.Namespace) -> None:
+def compile_kernels(options: argparse.Namespace, **environment: str) -> None:
     """It is done once for each install, and `conditions` times it apart."""
     words = [*inputs(harness.workload("traits", options.directory, 0.001)), "--kernel", "packed"]
-    time_ours(options, "scan", *words)
-    time_ours(options, "sets", *words, "--window", WINDOWS, "--max-maf", 0.05)
+    time_ours(options, "scan", *words, **environment)
+    time_ours(options, "sets", *words, "--window", WINDOWS, "--max-maf", 0.05, **environment)
 
 
 def main() -> None:
-    options = harness.parser(__doc__, list(CASES)).parse_args()
+    parser = harness.parser(__doc__, list(CASES))
+    parser.add_argument("--earlier", metavar="DIR", help="a checkout of another version, to time beside this")
+    options = parser.parse_args()
     compile_kernels(options)
-    harness.print_header("Case", "gwas2stage", "Peer", "Peer's time over ours")
+    if options.earlier:
+        compile_kernels(options, PYTHONPATH=options.earlier)
+    names = ["Case", "PLINK 2", "Six approaches", "Ratio", "Recommended alone", "Ratio"]
+    harness.print_header(*names, *["The other version"] * bool(options.earlier))
     for name in options.cases:
         compare(options, name)
 
