@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed-demo
 	$(BIN)/gwas2stage scan --bfile examples/cohort --pheno examples/pheno.tsv --covar examples/covar.tsv \
-		--out demo --overwrite
+		--polygenic --out demo --overwrite
 	$(BIN)/gwas2stage report demo
 
 test: .venv/installed-test

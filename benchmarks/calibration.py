@@ -121,7 +121,9 @@ def sets(options: argparse.Namespace) -> None:
     print_header("Trait", "Burden at 0.001", "SKAT at 0.001")
     study, width = cohort(options, 5000, 10_000), 10
     for name in options.traits:
-        rows = study.run(study.traits(name, 40), "sets", "--approach", "recommended", "--window", width)
+        rows = study.run(
+            study.traits(name, 40), "sets", "--approach", "recommended", "--window", width, "--max-maf", 0.05
+        )
         kind = study.kinds[np.minimum(rows.start, len(study.kinds) - 1)]
         rows, kind = rows[kind != "common"], kind[kind != "common"]
         hits = ((p < 1e-3).where(p.notna()).astype(float) for p in (rows.burden_p_value, rows.skat_p_value))
