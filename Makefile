@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests start the command afresh, and would compile its source each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmark
 
