@@ -5,16 +5,17 @@ import io
 import os
 import secrets
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path, PosixPath
 from typing import Any, NamedTuple
 
 import deflate
 
 from gwas2stage.errors import InputError
+from gwas2stage.lazy import lazy
 
 _READ_BYTES = 2**18  # They stay in the cache for their checksum.
 
@@ -22,7 +23,7 @@ _READ_BYTES = 2**18  # They stay in the cache for their checksum.
 class Pipe(PosixPath):
     """The path of a pipe, such as `<(...)`. It is read once, and `open` and `read_bytes` give those bytes."""
 
-    @cached_property
+    @lazy
     def _content(self) -> bytes:
         return Path(self).read_bytes()
 
@@ -66,6 +67,16 @@ def sync(path: Path) -> None:
         # Some file systems cannot sync a folder, and a folder may be writable without being readable.
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
             raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def start_writing_out(path: Path, size: int) -> None:
+    """Send a file's first bytes on their way to the disk, so that `sync` will have little to wait for.
+
+    What has arrived there leaves the page cache, where it would only push out the genotypes.
+    """
+    if sys.platform == "linux":
+        with path.open("rb", buffering=0) as stream:
+            os.posix_fadvise(stream.fileno(), 0, size, os.POSIX_FADV_DONTNEED)
 
 
 @contextmanager

@@ -5,7 +5,18 @@ import ast
 from tests.support import ROOT
 
 LAYERS = [
-    *("errors", "arrays", "files", "progress", "resources", "approaches", "plotting", "compiled", "genome"),
+    *(
+        "errors",
+        "lazy",
+        "arrays",
+        "files",
+        "progress",
+        "resources",
+        "approaches",
+        "plotting",
+        "compiled",
+        "genome",
+    ),
     *("record", "options", "text", "samples", "genotypes", "products", "models", "scores", "stats"),
     *("results", "study", "engine", "commands", "cli", "__main__"),
 ]

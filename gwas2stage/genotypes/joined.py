@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import accumulate, compress, pairwise
 
 import numpy as np
@@ -21,6 +21,7 @@ from gwas2stage.genotypes.source import (
     pack_flags,
     unpack_flags,
 )
+from gwas2stage.lazy import lazy
 from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
@@ -107,7 +108,7 @@ class Joined(Source):
         if len({source.files[0].resolve() for source in sources}) < len(sources):
             raise InputError("the same genotype file is given twice")
 
-    @cached_property
+    @lazy
     def _spellings(self) -> list[set[str]]:
         """Of each fileset's chromosomes."""
         spreads = (source.spread(_NAMING_VARIANTS) for source in self._sources)

@@ -7,7 +7,6 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from gwas2stage.genotypes import workers
 from gwas2stage.genotypes.coding import HALF_CALLED
 from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import NO_VARIANTS, Source, Stretch, variant_table
+from gwas2stage.lazy import lazy
 from gwas2stage.options.genotypes import MAX_POSITION, Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
@@ -202,7 +202,7 @@ class SiteSource(Source):
             raise StaleIndexError
         return replace(contig, name=names.pop())
 
-    @cached_property
+    @lazy
     def _indexed(self) -> tuple[list[Contig], int] | None:
         if not self._index:
             return None

@@ -1,7 +1,6 @@
 """Dosages as lists of carriers. Most imputed variants are rare, so later work follows their few carriers."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from llvmlite import ir
@@ -12,6 +11,7 @@ from gwas2stage.compiled.vectors import I8, I64, Emitter, Value, at, emitted, lo
 from gwas2stage.genotypes.coding import Singles
 from gwas2stage.genotypes.packed.layout import aligned_empty
 from gwas2stage.genotypes.source import DosageBlock
+from gwas2stage.lazy import lazy
 
 _COMPARED_BYTES = 64
 _VOTERS = 16  # So many samples choose a variant's common genotype.
@@ -42,8 +42,8 @@ class SparseBlock(DosageBlock):
     def lists(self) -> Lists | None:
         return None if "values" in vars(self) else self._lists
 
-    @cached_property
-    def values(self) -> Floats:  # type: ignore[override]
+    @lazy
+    def values(self) -> Floats:
         lists, values = self._lists, np.empty((len(self), self._samples))
         _expand(
             lists.starts, lists.ends, lists.samples, lists.steps, lists.common, lists.steps_per_allele, values

@@ -1,12 +1,12 @@
 """What a stage fits: an outcome on the design, or on the intercept alone."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from gwas2stage.arrays import Floats
+from gwas2stage.lazy import lazy
 from gwas2stage.record import FitRecord
 
 _MOST_EXPLAINED = 1000  # Times the residual sum of squares, for one pass of least squares to be exact.
@@ -78,7 +78,7 @@ class LeastSquares:
 
     basis: Floats
 
-    @cached_property
+    @lazy
     def fits_someone_exactly(self) -> bool:
         """It does where a level has one member. The fixed effects then add up to that person's value."""
         return bool(np.einsum("ij,ij->i", self.basis, self.basis).max() + 1 / len(self.basis) > 1 - 1e-6)

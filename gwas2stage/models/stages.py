@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from gwas2stage.approaches import Approach, Outcome
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.lazy import lazy
 from gwas2stage.models.aligned import Alignment, align
 from gwas2stage.models.ranks import group_members, rank_normalise, tie_tolerance
 from gwas2stage.models.regression import Fit, LeastSquares, Regression, marginal_residuals
@@ -33,19 +33,19 @@ class TwoStages:
     ranking: Ranking = field(default_factory=Ranking)
     _outcomes: dict[Outcome, Floats] = field(default_factory=dict, init=False)
 
-    @cached_property
+    @lazy
     def first_stage(self) -> Fit:
         return self.regression.fit(self.trait, adjusted=True)
 
-    @cached_property
+    @lazy
     def residuals(self) -> Floats:
         return marginal_residuals(self.regression, self.trait, self.first_stage)
 
-    @cached_property
+    @lazy
     def alignment(self) -> Alignment:
         return align(self.trait, self.covariates, self.draws, self.ranking.offset, self.ranking.groups)
 
-    @cached_property
+    @lazy
     def least_squares(self) -> LeastSquares:
         """The regression on the same design as if the samples were independent."""
         regression = self.regression

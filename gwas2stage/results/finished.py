@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, wraps
+from functools import wraps
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, to_numpy
 from gwas2stage.errors import InputError, UsageError
+from gwas2stage.lazy import lazy
 from gwas2stage.options.declare import path as as_path
 from gwas2stage.record import FORMAT_VERSION, PROGRAM, RunRecord
 from gwas2stage.results.parts import PART_NAME, groups_of, read_part
@@ -93,7 +94,7 @@ class Results:
     def is_finished(self) -> bool:
         return (self.directory / SUMMARY).exists() and _read_json(self.directory) is not None
 
-    @cached_property
+    @lazy
     def record(self) -> dict[str, Any]:
         """run.json, as it is written."""
         given = _read_json(self.directory)
@@ -101,14 +102,14 @@ class Results:
             raise InputError(f"{self.directory} holds no finished run: resume it, or merge its shards")
         return given
 
-    @cached_property
+    @lazy
     def run(self) -> RunRecord:
         """run.json, as typed objects."""
         given = self.record
         with _reading(self.directory / RECORD):
             return RunRecord.from_json(given)
 
-    @cached_property
+    @lazy
     def _numbers(self) -> dict[tuple[str, str], int]:
         return {group: number for number, group in enumerate(self.run.groups)}
 
@@ -136,7 +137,7 @@ class Results:
         groups, folder = self._groups(trait, approach).keys(), self.directory / self.run.table
         return [folder / name for name, held in self._parts.items() if not groups.isdisjoint(held)]
 
-    @cached_property
+    @lazy
     def _parts(self) -> dict[str, range]:
         """The groups of each part. If some are shared, they are in the order of their shards and variants."""
         held = {name: groups_of(name) for name in sorted(self.run.parts) if PART_NAME.fullmatch(name)}

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
+from gwas2stage.lazy import lazy
 from gwas2stage.record import Accounting, Stratum
 from gwas2stage.samples.ids import SampleIds
 
@@ -73,7 +73,7 @@ class Relatedness:
     matrix: Any  # A dense array, or a `scipy.sparse.csr_array`.
     _subsets: dict[bytes, "Relatedness"] = field(default_factory=dict, repr=False, compare=False)
 
-    @cached_property
+    @lazy
     def in_full(self) -> Any:
         """As a dense array, which is the same object for every trait that asks."""
         return self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()

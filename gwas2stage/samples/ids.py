@@ -1,13 +1,13 @@
 """The samples of a genotype file."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, Ints, texts, to_arrow, to_numpy
+from gwas2stage.lazy import lazy
 from gwas2stage.text.cells import repeats
 
 UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2
@@ -33,7 +33,7 @@ class SampleIds:
     def __len__(self) -> int:
         return len(self.individual)
 
-    @cached_property
+    @lazy
     def repeated_iids(self) -> Bools:
         return repeats(self.individual)
 

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
+from gwas2stage.lazy import lazy
 from gwas2stage.options.tables import TableOptions
 from gwas2stage.samples.columns.cells import Column
 from gwas2stage.samples.columns.missing_codes import MissingCodes
@@ -104,7 +105,7 @@ class SampleTable:
         names = (name for text in lists for name in self._split(text))
         return list(dict.fromkeys(column for name in names for column in self._span(name)))
 
-    @cached_property
+    @lazy
     def _most_parts(self) -> int:
         return 1 + max(name.count(",") for name in self.table.names)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.sparse import csr_array, vstack
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.genotypes.source import Block
+from gwas2stage.lazy import lazy
 from gwas2stage.models.design import Design
 from gwas2stage.models.regression import Fit
 from gwas2stage.products.interface import Counter, Moments
@@ -184,7 +184,7 @@ class CarrierScores:
     def means(self) -> Floats:
         return self.along_design[:, 0] / len(self.design.rows) ** 0.5
 
-    @cached_property
+    @lazy
     def _squares(self) -> Floats:
         return _row_sums(self.dosages, np.square(self.dosages.data))
 
@@ -194,13 +194,13 @@ class CarrierScores:
         left = centred - np.square(self.along_design[:, 1:]).sum(axis=1)
         return left <= COLLINEAR_SHARE * centred + 1e-13 * self._squares
 
-    @cached_property
+    @lazy
     def projections(self) -> Ints:
         """Number the fits, with one number for all those that have the same P."""
         numbers: dict[object, int] = {}
         return np.array([numbers.setdefault(fit.mixed or fit.rank, len(numbers)) for fit in self.fits])
 
-    @cached_property
+    @lazy
     def distinct_fits(self) -> list[Fit]:
         """One fit for each number of `projections`."""
         return list(dict(zip(self.projections, self.fits, strict=True)).values())

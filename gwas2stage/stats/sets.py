@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from gwas2stage.approaches import SET_TESTS
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.lazy import lazy
 from gwas2stage.scores.carriers import CarrierScores, Members
 from gwas2stage.stats.skato import skato_log_p
 from gwas2stage.stats.spectrum import Spectra, spectra
@@ -99,7 +99,7 @@ class SetTests:
             )
         }
 
-    @cached_property
+    @lazy
     def _spectra(self) -> Spectra:
         return spectra(self._found, self._sets)
 
@@ -108,13 +108,13 @@ class SetTests:
         """The sums of squares, on the scale of their mixtures."""
         return self._squares / (self._dispersions * self._spectra.units) - self._spectra.offsets
 
-    @cached_property
+    @lazy
     def skat(self) -> tuple[Floats, Floats]:
         """Q is the sum of (w U)^2, with P scaled by the residual variance."""
         log_p = self._spectra.mixtures.tails(self._points.ravel()).log_p.reshape(self._squares.shape)
         return self._squares / self._dispersions**2, (0.0 - log_p) / LN10
 
-    @cached_property
+    @lazy
     def burden(self) -> tuple[Floats, Floats, Floats]:
         """This is the score test of the weighted sum of dosages. It is NaN where the design explains that."""
         mixtures, units, _, traces = self._spectra
@@ -122,7 +122,7 @@ class SetTests:
         variances[variances <= _CANCELLED_SHARE * traces] = np.nan
         return score_tests(self._sums, variances * units, self._dispersions)
 
-    @cached_property
+    @lazy
     def carrier(self) -> tuple[Floats, Floats, Floats]:
         """This is the score test of each person's greatest dosage in the set."""
         found, sets = self._uncollapsed
@@ -132,7 +132,7 @@ class SetTests:
             pooled.scores, np.where(pooled.is_collinear(), np.nan, variances), self._dispersions
         )
 
-    @cached_property
+    @lazy
     def skato(self) -> tuple[Floats]:
         """This is SKAT itself where the burden cannot be tested, or explains all the scores."""
         mixtures, units, _, traces = self._spectra
@@ -148,7 +148,7 @@ class SetTests:
             result.flat[rows] = (0.0 - log_p) / LN10
         return (result,)
 
-    @cached_property
+    @lazy
     def acatv(self) -> tuple[Floats]:
         """This combines the variants' own score tests, with weights w^2 MAF (1 - MAF)."""
         found, sets = self._found, self._sets
@@ -158,7 +158,7 @@ class SetTests:
         weights = sets.weights**2 * self._frequencies * (1 - self._frequencies)
         return (cauchy(single[:, places], sets.starts, weights),)
 
-    @cached_property
+    @lazy
     def acato(self) -> tuple[Floats]:
         """This combines SKAT, the burden test and ACAT-V."""
         return (cauchy_of_tests([self.skat[-1], self.burden[-1], self.acatv[-1]]),)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -22,6 +21,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.genome import AFTER_AUTOSOMES
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
+from gwas2stage.lazy import lazy
 from gwas2stage.options.declare import refuse_unknown
 from gwas2stage.options.run import CommonOptions
 from gwas2stage.products import choose_kernel
@@ -103,7 +103,7 @@ class _Search:
     threshold: float
     options: LociOptions
 
-    @cached_property
+    @lazy
     def selection(self) -> VariantSelection:
         return VariantSelection.read(self.request.variants)
 

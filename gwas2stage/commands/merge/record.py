@@ -4,10 +4,10 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import combinations, product
 
 from gwas2stage.errors import InputError
+from gwas2stage.lazy import lazy
 from gwas2stage.record import FORMAT_VERSION, JoinedRun, RunRecord, TraitRecord
 from gwas2stage.results.finished import Results, stream
 from gwas2stage.results.provenance import versions
@@ -41,14 +41,14 @@ class Run:
             self._known[trait, column] = found - {None}
         return self._known[trait, column]
 
-    @cached_property
+    @lazy
     def chromosomes(self) -> set[str]:
         """A scan may have stored few of its rows, and `sets` may have read chromosomes that have no set."""
         if self.record.chromosomes and self.record.table != SETS:
             return set(self.record.chromosomes)
         return set(map(self.record.genome.canonical, self.values(None, "chromosome")))
 
-    @cached_property
+    @lazy
     def pieces(self) -> list[JoinedRun]:
         """The runs of `scan` or `sets` that it came from."""
         record = self.record
@@ -57,7 +57,7 @@ class Run:
             JoinedRun(record.command, record.inputs, record.saved_null_models, traits, chromosomes)
         ]
 
-    @cached_property
+    @lazy
     def has_autosomes(self) -> bool:
         return any(map(self.record.genome.is_autosome, self.chromosomes))
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from scipy import special
 from gwas2stage.approaches import APPROACHES, RECOMMENDED
 from gwas2stage.arrays import Bools, Ints, to_numpy
 from gwas2stage.commands.report.families import Family
+from gwas2stage.lazy import lazy
 from gwas2stage.record import TraitRecord
 from gwas2stage.results.finished import Results, shareable
 from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
@@ -121,7 +121,7 @@ class Digest:
         self.overall = self.calibrations[ALL]
         self.thresholds = {name: family.thresholds(counts) for name, counts in tested.items()}
 
-    @cached_property
+    @lazy
     def hits(self) -> pd.DataFrame:
         """A row for each hit under each approach."""
         family, frames = self.family, []
@@ -131,7 +131,7 @@ class Digest:
             frames.append(self.frame(rows.filter(passing)))
         return pd.concat(frames)
 
-    @cached_property
+    @lazy
     def _hidden(self) -> dict[str, Ints]:
         """By approach, the (strata, BINS) histograms of the hidden rows."""
         family, hidden = self.family, {name: np.zeros_like(item) for name, item in self._histograms.items()}

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -16,6 +16,7 @@ from gwas2stage.commands.scan.passes import TraitPass
 from gwas2stage.commands.scan.traits import FILTERED, OK, STATUSES, TraitScores
 from gwas2stage.engine.blocks import Treatment, haploid_warnings
 from gwas2stage.genotypes.source import Block
+from gwas2stage.lazy import lazy
 from gwas2stage.products.alleles import recoded
 from gwas2stage.results.schema import numbers, repeated, row_group, words
 from gwas2stage.results.tables.variants import CIS_FIELDS, DECIDING, VariantScheme, frequency_bins, strongest
@@ -125,7 +126,7 @@ class VariantChunk:
             return found[0]
         return {name: np.concatenate([run[name] for run in found]) for name in found[0]}
 
-    @cached_property
+    @lazy
     def _record_columns(self) -> dict[str, pa.Array]:
         columns = {name: self._records[name].combine_chunks() for name in _RECORDS}
         return columns | {name: columns[name].dictionary_encode() for name in _FEW_VALUES}

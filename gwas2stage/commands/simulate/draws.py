@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
@@ -13,6 +12,7 @@ from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Bools, Floats
 from gwas2stage.genotypes.coding import bed_rows
 from gwas2stage.genotypes.source import PackedBlock
+from gwas2stage.lazy import lazy
 from gwas2stage.models.design import Design, build_design
 from gwas2stage.models.null import Fits
 from gwas2stage.models.regression import LeastSquares
@@ -136,14 +136,14 @@ class Sample:
     covariate: Floats
     approaches: tuple[str, ...]
 
-    @cached_property
+    @lazy
     def _design(self) -> Design:
         rows, columns = np.arange(len(self.covariate)), {"x": self.covariate}
         if family(self.model.errors).has_site:
             columns["site"] = at_site(self.covariate).astype(float)
         return build_design(encode(rows, columns, ()), rows, range(len(columns)))
 
-    @cached_property
+    @lazy
     def _regression(self) -> LeastSquares:
         return LeastSquares(self._design.basis())
 

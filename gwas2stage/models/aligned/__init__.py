@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.lazy import lazy
 from gwas2stage.models.aligned.dependence import Directions, decorrelating
 from gwas2stage.models.aligned.location import Ranked, rank_regression
 from gwas2stage.models.aligned.ties import Ties, untie
@@ -41,16 +41,16 @@ class _People:
     covariates: Floats  # (k, samples), centred
     draws: Floats  # Empty where there are no ties.
 
-    @cached_property
+    @lazy
     def ties(self) -> Ties:
         return Ties.of(self.trait)
 
-    @cached_property
+    @lazy
     def basis(self) -> Floats:
         """(samples, k) columns B, such that B B' projects on the covariates."""
         return (decorrelating(self.covariates @ self.covariates.T).T @ self.covariates).T
 
-    @cached_property
+    @lazy
     def leverages(self) -> Floats:
         return np.minimum(np.einsum("ij,ij->i", self.basis, self.basis), 1)
 

@@ -1,11 +1,11 @@
 """Rank regression: the covariate effects that leave the residuals' normal scores uncorrelated with them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.lazy import lazy
 from gwas2stage.models.ranks import ascending_scores, fenced
 
 # The fit stops this many standard errors from the minimum. The minimum itself makes residuals tie, and
@@ -29,12 +29,12 @@ class Ranked:
         scores[order] = ascending_scores(len(order), 0.5)
         return cls(residuals, order, scores)
 
-    @cached_property
+    @lazy
     def dispersion(self) -> float:
         """Jaeckel's dispersion, which is convex in the coefficients and has the gradient -X'scores."""
         return float(self.residuals @ self.scores)
 
-    @cached_property
+    @lazy
     def slope(self) -> float:
         """The mean rise of a score with its residual, which is the curvature of the dispersion."""
         count = len(self.order)

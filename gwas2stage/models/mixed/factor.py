@@ -6,7 +6,6 @@ each level, and stays sparse however large a level is.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.lazy import lazy
 from gwas2stage.models.mixed.structure import SINGULAR, Terms
 from gwas2stage.samples.relatedness.fill import UNPIVOTED, dense_core, elimination_order
 
@@ -31,11 +31,11 @@ class SparseFactor:
     indices: Ints
     starts: Ints
 
-    @cached_property
+    @lazy
     def lu(self) -> Any:
         return splu(sparse.csc_array((self.values, self.indices, self.starts)), "NATURAL", **UNPIVOTED)
 
-    @cached_property
+    @lazy
     def _places(self) -> tuple[Ints, Ints]:
         """The nodes that are samples, and those samples."""
         return np.flatnonzero(self.nodes >= 0), self.nodes[self.nodes >= 0]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, triu
 
 from gwas2stage.arrays import Floats, Ints
+from gwas2stage.lazy import lazy
 from gwas2stage.models.mixed.factor import LargeComponents, SparseFactor
 from gwas2stage.models.mixed.structure import SINGULAR, Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
@@ -35,32 +35,32 @@ class Families:
                 yield size, entries[start:end].reshape(count, -1)
                 start = end
 
-    @cached_property
+    @lazy
     def _row_lengths(self) -> Ints:
         return np.arange(1, len(self.members) + 1) - np.repeat(np.cumsum(self.sizes) - self.sizes, self.sizes)
 
-    @cached_property
+    @lazy
     def on_diagonal(self) -> Ints:
         """The entry of each member's own variance, which ends its row."""
         return np.cumsum(self._row_lengths) - 1
 
-    @cached_property
+    @lazy
     def member_columns(self) -> Ints:
         """The column of each entry, as a place among the members."""
         lags = np.repeat(self.on_diagonal - np.arange(len(self.members)), self._row_lengths)
         return np.arange(len(lags)) - lags
 
-    @cached_property
+    @lazy
     def positions(self) -> tuple[Ints, Ints]:
         """The row and the column of each entry, as samples."""
         return np.repeat(self.members, self._row_lengths), self.members[self.member_columns]
 
-    @cached_property
+    @lazy
     def multiplicities(self) -> Floats:
         """How often each entry stands in the matrix."""
         return 2.0 - np.equal(*self.positions)
 
-    @cached_property
+    @lazy
     def _pattern(self) -> Any:
         rows, columns = (index.astype(np.int32) for index in self.positions)
         half = csr_array((np.arange(1, len(rows) + 1), (columns, rows)), (self.samples, self.samples))
@@ -104,7 +104,7 @@ class SparsePrecision:
     inflation: float  # The greatest W_ii V_ii in the families: how much the terms of g'Wg can cancel.
     factor: SparseFactor | None  # For the samples in no family.
 
-    @cached_property
+    @lazy
     def _matrix(self) -> Any:
         return self.families.matrix(self.entries)
 

@@ -6,7 +6,6 @@ tridiagonal in the one basis Q, so a REML step takes time in proportion to the n
 
 import threading
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,6 +15,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from gwas2stage.arrays import Floats
+from gwas2stage.lazy import lazy
 from gwas2stage.models.mixed.dense import DensePrecision, centring_shift, invert
 from gwas2stage.models.mixed.structure import SINGULAR, Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
@@ -41,7 +41,7 @@ class Reduction:
         rest = lapack.dormqr("L", "N" if back else "T", self.reflectors, self.scalars, columns[1:], work)[0]
         return np.concatenate([columns[:1], rest])
 
-    @cached_property
+    @lazy
     def _bases(self) -> dict[type, NDArray[Any]]:
         basis = np.zeros(self.matrix.shape)
         basis[0, 0] = 1

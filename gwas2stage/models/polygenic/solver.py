@@ -6,12 +6,12 @@ the changes once. So a pass over the genome is two products with the genotypes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.compiled.jit import kernel
+from gwas2stage.lazy import lazy
 from gwas2stage.models.polygenic.prior import (
     FREQUENCY_CLASSES,
     STEPS_PER_Z,
@@ -87,7 +87,7 @@ class Solver:
 
     variants: AdjustedVariants
 
-    @cached_property
+    @lazy
     def _classes(self) -> Ints:
         """Each variant's class in the prior: its region, and its frequency within that."""
         calls, regions = self.variants.calls, np.empty(len(self.variants.sds), np.int64)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from gwas2stage.arrays import Bools, Bytes, Floats, Ints
 from gwas2stage.genotypes.packed.layout import CENTRED_CALLS
+from gwas2stage.lazy import lazy
 from gwas2stage.products.packed.residuals import BLOCK_VARIANTS, Mapper, Residuals
 
 # LD only guides the steps, and does not move the point where they end. So a part of the people will do.
@@ -33,7 +33,7 @@ class ModelCalls:
     threads: int
     map: Mapper
 
-    @cached_property
+    @lazy
     def blocks(self) -> list[Ints]:
         """Consecutive variants of one chromosome."""
         edges = np.flatnonzero(np.diff(self.chromosomes, prepend=-1, append=-1))

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 
 from gwas2stage.errors import InputError
 from gwas2stage.files import replacing, uninterrupted
+from gwas2stage.lazy import lazy
 from gwas2stage.record import PROGRAM, RunRecord
 from gwas2stage.results.schema import COUNT, NUMBER, TEXT
 from gwas2stage.text.writing import write_table
@@ -141,7 +141,7 @@ class Loci:
     settings: dict[str, Any]
     _row_groups: dict[tuple[str, int], int]
 
-    @cached_property
+    @lazy
     def _variants(self) -> pq.ParquetFile:
         return pq.ParquetFile(_paths(self.directory)[1])
 

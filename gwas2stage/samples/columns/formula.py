@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats
 from gwas2stage.errors import InputError, UsageError
+from gwas2stage.lazy import lazy
 from gwas2stage.samples.cohort import Factor
 from gwas2stage.samples.columns.expressions import TOKEN, Expression
 from gwas2stage.text.lines import shown
@@ -34,7 +34,7 @@ class Formula:
     traits: tuple[Expression, ...]
     terms: tuple[Term, ...]
 
-    @cached_property
+    @lazy
     def variables(self) -> Collection[Expression]:
         return dict.fromkeys(variable for term in self.terms for variable in term)
 

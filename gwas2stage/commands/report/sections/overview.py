@@ -1,7 +1,6 @@
 """The opening of a report on several traits: a sortable table and, for a panel, figures across the traits."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -27,6 +26,7 @@ from gwas2stage.commands.report.markup import (
     tag,
 )
 from gwas2stage.commands.report.sections.calibration import lambda_cell
+from gwas2stage.lazy import lazy
 from gwas2stage.plotting import APPROACH_COLOURS, INK
 from gwas2stage.results.finished import Results, shareable
 from gwas2stage.results.schema import CIS, VARIANTS
@@ -58,7 +58,7 @@ class Overview:
         rows = self._of_focus(rows)
         return rows[shareable(pa.Table.from_pandas(rows[self._families[0].counts]), self._mac)]
 
-    @cached_property
+    @lazy
     def _hits(self) -> pd.DataFrame:
         """The hits that may be shown, strongest first."""
         return self._shown(self._results.hits())
