@@ -1,39 +1,39 @@
 """The loop that `scan` and `sets` share: compute one chunk while the one before is written."""
 
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 
-from gwas2stage.engine.job import Job, chunks_after
+from gwas2stage.engine.job import Chunk, Job, chunks_after
 from gwas2stage.engine.sink import Sink
 from gwas2stage.progress import Progress
 
 
 def run_job(job: Job, sink: Sink, done: int, threads: int, progress: Progress) -> None:
     """Send the sink every chunk after the first `done` variants or sets."""
-    chunks = chunks_after(job, done)
-    # Saving waits for the disk, so it has a thread of its own.
-    saving: Future[None] | None = None
-    with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(1) as saver:
+    computing = deque[tuple[Chunk, list[Future[int]]]]()
+    writing: list[Future[int]] = []
+
+    def finish(futures: list[Future[int]]) -> None:
+        for future in as_completed(futures):
+            progress.advance(future.result())
+
+    def write_oldest() -> list[Future[int]]:
+        finish(writing)
+        sink.save_if_due()
+        chunk, futures = computing.popleft()
+        finish(futures)
+        return [pool.submit(task) for task in sink.tasks(chunk)]
+
+    with sink, ThreadPoolExecutor(threads) as pool:
         try:
-            computed, chunk = None, next(chunks, None)
-            while computed or chunk:
-                # The long tasks go first, so that the threads finish together.
-                tasks = [*(sink.tasks(computed) if computed else ()), *(chunk.tasks() if chunk else ())]
-                futures = [pool.submit(task) for task in tasks]
-                del tasks
-                computed = chunk
-                if threads > 1:  # Reading the next records meanwhile takes a second core.
-                    chunk = next(chunks, None)
-                for future in as_completed(futures):
-                    progress.advance(future.result())
-                if threads == 1:
-                    chunk = next(chunks, None)
-                if sink.must_save or not saving or saving.done():
-                    if saving:
-                        saving.result()
-                    saving = saver.submit(sink.saving_task())
-            if saving:
-                saving.result()
-        except BaseException as error:
+            for chunk in chunks_after(job, done):
+                # A chunk is queued before the last one ends, so that no thread ever waits for another.
+                computing.append((chunk, [pool.submit(task) for task in chunk.tasks()]))
+                if len(computing) > 1:
+                    writing = write_oldest()
+                if threads == 1:  # Reading the next records meanwhile would take a second core.
+                    wait([*writing, *computing[0][1]])
+            finish(write_oldest() if computing else [])
+            sink.save_if_due()
+        finally:
             pool.shutdown(cancel_futures=True)
-            sink.abandon(error)
-            raise

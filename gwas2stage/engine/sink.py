@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -72,6 +72,8 @@ class Sink:
         self._stretch: _Stretch | None = None
         self._written, self._warnings = state.done, Counter(state.counts)
         self._start_time, self._start = time.monotonic(), state.done
+        self._disk = ThreadPoolExecutor(1)  # For all that waits for the disk, in order.
+        self._saving: Future[None] | None = None
 
     def _stretch_chunks(self, groups: int, rows_per_chunk: float, first_chunk: int) -> int:
         """Foresee the next stretch's chunks from the speed so far, since its parts' names need its end."""
@@ -113,29 +115,27 @@ class Sink:
 
     def _take(self, stretch: _Stretch, chunk: Chunk, part: _Part, group: int) -> int:
         tally = stretch.open_tallies.pop(group, None) or OpenTally(self._scheme)
-        part.add(group, chunk.table(group, tally), self.must_save)
-        if self.must_save:
+        part.add(group, chunk.table(group, tally), self._is_due)
+        if part.writer.has_much_unsent:
+            self._disk.submit(part.writer.send_to_disk)
+        if self._is_due:
             stretch.closed_tallies[group] = tally.counts()
         else:
             stretch.open_tallies[group] = tally
         return 0
 
     @property
-    def must_save(self) -> bool:
+    def _is_due(self) -> bool:
         """Whether the open stretch has had its last chunk."""
         return self._stretch is not None and self._written == self._stretch.end
 
-    def saving_task(self) -> Callable[[], None]:
-        """Return the task that saves a complete stretch, or syncs an open one. They must run in order."""
-        if (stretch := self._stretch) and self.must_save:
+    def save_if_due(self) -> None:
+        """Once a chunk's tasks have ended, begin to save its stretch if that is complete."""
+        if self._saving and (self._is_due or self._saving.done()):
+            self._saving.result()
+        if self._stretch and self._is_due:
+            self._saving = self._disk.submit(self._save, self._stretch, dict(self._warnings))
             self._stretch = None
-            return partial(self._save, stretch, dict(self._warnings))
-
-        def sync_early() -> None:
-            for part in stretch.parts if stretch else ():
-                part.writer.sync_early()
-
-        return sync_early
 
     def _save(self, stretch: _Stretch, warnings: dict[str, int]) -> None:
         state, writers = self._state, [part.writer for part in stretch.parts]
@@ -151,8 +151,16 @@ class Sink:
         state.done, state.counts = stretch.end, warnings
         self._workspace.save(state)
 
-    def abandon(self, error: BaseException) -> None:
-        """Remove the open stretch's temporary files."""
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Wait for what is being saved, and remove the temporary files of a stretch that was cut short."""
+        self._disk.shutdown()
+        if error is None:
+            if self._saving:
+                self._saving.result()
+            return
         for part in self._stretch.parts if self._stretch else ():
             with suppress(InputError, OSError):
                 part.writer.abandon(error)

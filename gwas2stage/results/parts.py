@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gwas2stage.files import Checksum, checksum, replacing, sync
+from gwas2stage.files import Checksum, checksum, replacing, start_writing_out
 
 PART_NAME = re.compile(r"part-\d{6}-\d{6}-\d{12}-\d{12}(-to-\d{6})?\.parquet")
 _PAGE_ROWS = 2**17
 LEAST_GROUP_ROWS = 2**13  # A smaller row group costs more to describe than to write.
-_UNSYNCED_BYTES = 2**25
+_UNSENT_BYTES = 2**20
 _FEW_VALUES = ["trait", "approach", "chromosome", "effect_allele", "other_allele", "status", "window"]
 _SMALL_STEPS = ["base_pair_location", "n", "n_missing"]
 _FILTERED_ON = ["trait", "approach", "chromosome", "base_pair_location", "window"]
@@ -52,7 +52,7 @@ class PartWriter:
     """This writes rows under a temporary name, until `close` gives them the part's. The caller syncs it."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._schema, self._synced_bytes = schema, 0
+        self._schema, self._sent_bytes = schema, 0
         self._waiting: list[pa.Table] = []
         self._waiting_rows = 0
         self.path = path
@@ -101,12 +101,16 @@ class PartWriter:
             self.abandon(error)
             raise
 
-    def sync_early(self) -> None:
-        """Send a large part to the disk as it grows, so that the end of the run need not wait for it."""
-        if self.checksum.size > self._synced_bytes + _UNSYNCED_BYTES:
-            self._synced_bytes = self.checksum.size
-            with suppress(FileNotFoundError):  # It has just been closed.
-                sync(self._temporary)
+    @property
+    def has_much_unsent(self) -> bool:
+        return self.checksum.size > self._sent_bytes + _UNSENT_BYTES
+
+    def send_to_disk(self) -> None:
+        """Let the disk take a part as it grows, so that the end of the run need not wait for all of it."""
+        self._sent_bytes = self.checksum.size
+        for path in self._temporary, self.path:  # It may be closed at any moment.
+            with suppress(FileNotFoundError):
+                start_writing_out(path, self._sent_bytes)
 
     def close(self) -> None:
         if self._waiting or not self._writer:
