@@ -6,14 +6,16 @@ import numpy as np
 from llvmlite import ir
 
 from gwas2stage.arrays import Bytes, Floats, Ints
-from gwas2stage.compiled.jit import kernel
-from gwas2stage.compiled.vectors import I8, I64, Emitter, Value, at, emitted, lowest_bit
+from gwas2stage.compiled.jit import inline, kernel
+from gwas2stage.compiled.vectors import I16, I32, I64, Emitter, Value, at, bit_count, emitted
 from gwas2stage.genotypes.coding import Singles
 from gwas2stage.genotypes.packed.layout import aligned_empty
 from gwas2stage.genotypes.source import DosageBlock
 from gwas2stage.lazy import lazy
 
-_COMPARED_BYTES = 64
+_GROUP = 64  # Samples that are compared at once.
+# For each byte, the places of its set bits come first.
+_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
 _VOTERS = 16  # So many samples choose a variant's common genotype.
 
 
@@ -62,41 +64,55 @@ def _expand(
             out[variant, np.uint32(samples[entry])] = np.float64(steps[np.uint64(entry)]) / unit
 
 
+def _differing(kind: ir.IntType, e: Emitter, address: Value, common: Value) -> Value:
+    """A bit for each of a group of words that differs from the common one."""
+    words = e.read(ir.VectorType(kind, _GROUP), address)
+    return e.bitcast(e.icmp_unsigned("!=", words, e.spread(e.trunc(common, kind), _GROUP)), I64)
+
+
+_differing_halves = emitted(lambda e, address, common: _differing(I16, e, address, common))
+_differing_words = emitted(lambda e, address, common: _differing(I32, e, address, common))
+
+
 @emitted
-def _differing(e: Emitter, address: Value, pattern: Value) -> Value:
-    """A bit for each of the bytes at the address that differs from a repeated word."""
-    kind = ir.VectorType(I8, _COMPARED_BYTES)
-    repeated = e.bitcast(e.spread(pattern, _COMPARED_BYTES // 8), kind)
-    return e.bitcast(e.icmp_unsigned("!=", e.read(kind, address), repeated), I64)
+def _write_eight(e: Emitter, places: Value, first: Value, out: Value) -> None:
+    e.write(e.add(e.read(ir.VectorType(I32, 8), places), e.spread(e.trunc(first, I32), 8)), out)
 
 
-@kernel()
-def _list_differing(words: Ints, candidates: Ints, samples: Ints, found: Ints, result: Ints) -> None:
+@inline
+def list_differing(words: Ints, candidates: Ints, samples: Ints) -> tuple[int, int]:
     """List the words, of 2 or 4 bytes, that differ from the commonest of the three candidates.
 
-    `result` receives that candidate's index, and the count. The words are zero-extended in `found`.
+    It returns that candidate's index, and the count.
     """
-    best, most, width, count = 0, -1, words.itemsize, 0
+    best, most, count = 0, -1, 0
     for index in range(3):
         votes = 0
         for voter in range(_VOTERS):
             votes += words[voter * len(words) // _VOTERS] == candidates[index]
         best, most = (index, votes) if votes > most else (best, most)
-    common, group = np.int64(candidates[best]), _COMPARED_BYTES // width
-    pattern = common * (0x0001000100010001 if width == 2 else 0x0000000100000001)
-    whole = len(words) // group * group
-    for first in range(0, whole, group):
-        flags = _differing(at(words, first), pattern)
-        flags |= flags >> 1
-        flags = flags & 0x5555555555555555 if width == 2 else (flags | flags >> 2) & 0x1111111111111111
-        while flags:
-            sample, place = np.uint64(first + (lowest_bit(flags) >> width // 2)), np.uint64(count)
-            samples[place], found[place] = sample, words[sample]
-            flags, count = flags & flags - 1, count + 1
+    common, whole = np.int64(candidates[best]), len(words) // _GROUP * _GROUP
+    for first in range(0, whole, _GROUP):
+        address = at(words, first)
+        flags = (
+            _differing_halves(address, common) if words.itemsize == 2 else _differing_words(address, common)
+        )
+        if flags:
+            # Eight places are written whatever their count, since a branch on it could not be foreseen.
+            for bit in range(0, _GROUP, 8):
+                _write_eight(at(_SET_BITS, flags >> bit & 255), first + bit, at(samples, count))
+                count += bit_count(flags >> bit & 255)
     for last in range(whole, len(words)):
-        if words[last] != common:
-            samples[count], found[count], count = last, words[last], count + 1
-    result[0], result[1] = best, count
+        samples[count] = last
+        count += words[last] != common
+    return best, count
+
+
+@kernel()
+def _list_steps(words: Ints, genotypes: Ints, samples: Ints, found: Ints, result: Ints) -> None:
+    result[0], result[1] = _, count = list_differing(words, genotypes, samples)
+    for entry in range(count):
+        found[entry] = words[np.uint32(samples[entry])]
 
 
 class Lister:
@@ -107,35 +123,27 @@ class Lister:
         people, steps = (aligned_empty((variants * samples,), kind) for kind in (np.int32, np.float32))
         starts, ends = np.zeros((2, variants), np.int64)
         self._lists = Lists(starts, ends, people, steps, np.zeros(variants), steps_per_allele)
-        self._genotypes = np.arange(3, dtype=np.float32) * steps_per_allele
+        self._genotypes = (np.arange(3, dtype=np.float32) * steps_per_allele).view(np.uint32)
         self._samples, self._result = samples, np.empty(2, np.int64)
         self._end = 0
 
-    def add_words(self, variant: int, words: Ints, genotypes: Ints) -> Singles:
-        """List a variant by the file's own words, of which `genotypes` are those for 0, 1 and 2 alleles.
+    def room(self) -> tuple[Ints, Singles]:
+        """Where the next variant's carriers and their steps are to be written, before it is kept."""
+        return self._lists.samples[self._end :], self._lists.steps[self._end :]
 
-        It gives the carriers' steps. These still hold the words, for the caller to decode.
-        """
-        lists, start = self._lists, self._end
-        _list_differing(
-            words, genotypes, lists.samples[start:], lists.steps[start:].view(np.uint32), self._result
-        )
-        lists.common[variant], count = self._result.tolist()
-        lists.starts[variant], lists.ends[variant] = start, (end := start + count)
-        self._end = end
-        return lists.steps[start:end]
+    def keep(self, variant: int, common: int, carriers: int) -> None:
+        lists, start, self._end = self._lists, self._end, self._end + carriers
+        lists.starts[variant], lists.ends[variant], lists.common[variant] = start, self._end, common
 
     def add(self, variant: int, steps: Singles) -> None:
         """List a variant by every sample's steps."""
-        self.add_words(variant, steps.view(np.uint32), self._genotypes.view(np.uint32))
+        samples, found = self.room()
+        _list_steps(steps.view(np.uint32), self._genotypes, samples, found.view(np.uint32), self._result)
+        self.keep(variant, *self._result.tolist())
 
-    def all_steps(self) -> Singles:
-        """Those of every carrier so far."""
-        return self._lists.steps[: self._end]
-
-    def withdraw(self, variant: int) -> None:
-        """Forget the variant that was added last."""
-        self._end = int(self._lists.starts[variant])
+    def all_carriers(self) -> tuple[Ints, Singles]:
+        """The samples and the steps of every variant so far."""
+        return self._lists.samples[: self._end], self._lists.steps[: self._end]
 
     def block(self, haploid: Bytes | None = None) -> SparseBlock:
         return SparseBlock(self._lists, self._samples, haploid)

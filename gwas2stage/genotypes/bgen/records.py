@@ -4,6 +4,7 @@ A simple record is compressed, biallelic, diploid, unphased, and of 8 or 16 bits
 the GIL, and sooner than the `bgen` library does. Any other record, or a damaged one, is left to that library.
 """
 
+import os
 import struct
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -12,15 +13,17 @@ import deflate
 import numpy as np
 import pyarrow as pa
 
-from gwas2stage.arrays import Ints
+from gwas2stage.arrays import Bytes, Ints
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.bgen.decoding import STEPS
 from gwas2stage.genotypes.coding import Singles
-from gwas2stage.genotypes.sparse import Lister
+from gwas2stage.genotypes.sparse import Lister, list_differing
 
 _HEADER = struct.Struct("<IIII4s")  # The first record's offset, its own length, variants, samples and magic.
 _START = struct.Struct("<IHBB")  # Of the probabilities: samples, alleles, and least and greatest ploidy.
+_SHORT, _LONG, _PLACE = map(struct.Struct, ("<H", "<I", "<IH"))  # The last is a position, and alleles.
+_USUAL_HEAD_BYTES, _MOST_HEAD_BYTES = 256, 2**26  # Of a record, before its probabilities.
 _DIPLOID, _MISSING = 2, 0x80
 # By bit depth and whether the reference is first: the pairs of probabilities of 0, 1 and 2 effect alleles.
 _GENOTYPES = {
@@ -50,103 +53,124 @@ class BgenFile:
         if magic not in (b"bgen", bytes(4)):
             raise InputError(f"{path} is not a BGEN file")
         stream.seek(length)
-        self.first, flags = offset + 4, self._number(4)
+        self.first, flags = offset + 4, int.from_bytes(stream.read(4), "little")
         self._compression, self._layout = (None, "zlib", "zstd", None)[flags & 3], flags >> 2 & 15
         if self._layout not in (1, 2) or flags & 3 == 3 or not self.samples:
             raise self.damaged()
         self._sample_ids_at = length + 12 if flags >> 31 else None
+        self._bits_by_size = {_START.size + 2 + self.samples * (1 + bits // 4): bits for bits in (8, 16)}
 
     def damaged(self) -> InputError:
         return InputError(f"{self._path} is truncated or corrupt")
-
-    def _bytes(self, count: int) -> bytes:
-        if count > self.size or len(found := self._stream.read(count)) < count:
-            raise self.damaged()
-        return found
-
-    def _number(self, width: int) -> int:
-        return int.from_bytes(self._bytes(width), "little")
-
-    def _text(self, width: int) -> str:
-        try:
-            return self._bytes(self._number(width)).decode()
-        except UnicodeDecodeError:
-            raise self.damaged() from None
 
     def sample_ids(self) -> list[str] | None:
         if self._sample_ids_at is None:
             return None
         self._stream.seek(self._sample_ids_at)
-        return [self._text(2) for _ in range(self.samples)]
+        try:
+            return _texts(
+                self._stream.read(max(min(self.first, self.size) - self._sample_ids_at, 0)),
+                0,
+                _SHORT,
+                self.samples,
+            )[0]
+        except (struct.error, UnicodeDecodeError):
+            raise self.damaged() from None
 
     def record(self, offset: int) -> Record:
-        old = self._layout == 1
         if not self.first <= offset < self.size:
             raise self.damaged()
-        self._stream.seek(offset + 4 * old)
-        name, rsid, chromosome, position = self._text(2), self._text(2), self._text(2), self._number(4)
-        alleles = [self._text(4) for _ in range(2 if old else self._number(2))]
-        stored = 6 * self.samples if old and not self._compression else self._number(4)
-        if (start := self._stream.tell()) + stored > self.size:
+        old, wanted = self._layout == 1, _USUAL_HEAD_BYTES
+        while True:
+            head = os.pread(self._stream.fileno(), wanted, offset)
+            try:
+                return self._parsed(head, offset, old)
+            except (struct.error, UnicodeDecodeError):  # It may only be longer than what was read.
+                if len(head) < wanted or wanted > _MOST_HEAD_BYTES:
+                    raise self.damaged() from None
+                wanted *= 16
+
+    def _parsed(self, head: bytes, offset: int, old: bool) -> Record:
+        (name, rsid, chromosome), place = _texts(head, 4 * old, _SHORT, 3)
+        position, count = (*_LONG.unpack_from(head, place), 2) if old else _PLACE.unpack_from(head, place)
+        alleles, place = _texts(head, place + (4 if old else 6), _LONG, count)
+        if old and not self._compression:
+            start, stored = offset + place, 6 * self.samples
+        else:
+            start, (stored,) = offset + place + 4, _LONG.unpack_from(head, place)
+        if start + stored > self.size:
             raise self.damaged()
         name = rsid if rsid not in ("", ".") else name or "."
         return Record(chromosome, position, name, alleles, start, start + stored)
 
-    def simple_contents(self, offset: int) -> memoryview | None:
-        """A simple record's ploidies, phase flag, bit depth and probabilities."""
-        record, samples = self.record(offset), self.samples
-        if len(record.alleles) != 2 or self._layout == 1 or not self._compression:
+    def simple_contents(self, offset: int, end: int) -> tuple[Bytes, Ints] | None:
+        """The ploidies and the pairs of probabilities of the record between these bytes, if it is simple."""
+        if self._layout == 1 or not self._compression:
             return None
-        size = self._number(4)
-        bits = {_START.size + samples + 2 + samples * bits // 4: bits for bits in (8, 16)}.get(size)
-        if not bits or not 4 < record.end - record.start < 2 * size + 1000:
-            return None
-        data = self._bytes(record.end - record.start - 4)
+        stored, samples = os.pread(self._stream.fileno(), end - offset, offset), self.samples
         try:
-            if self._compression == "zlib":
-                contents = memoryview(deflate.zlib_decompress(data, size))
-            else:
-                contents = memoryview(pa.decompress(data, size, "zstd")).cast("B")
-        except (deflate.DeflateError, ValueError, OSError):
+            *_, alleles, start, _ = self._parsed(stored, offset, old=False)
+            (size,) = _LONG.unpack_from(stored, start - offset)
+            data, bits = memoryview(stored)[start - offset + 4 :], self._bits_by_size.get(size)
+            if len(alleles) != 2 or not bits:
+                return None
+            zlib = self._compression == "zlib"
+            contents = deflate.zlib_decompress(data, size) if zlib else pa.decompress(data, size, "zstd")
+        except (deflate.DeflateError, struct.error, ValueError, OSError):
             return None
         if len(contents) != size or _START.unpack_from(contents) != (samples, 2, _DIPLOID, _DIPLOID):
             return None
-        contents = contents[_START.size :]
-        return contents if tuple(contents[samples : samples + 2]) == (0, bits) else None
+        if (contents[_START.size + samples], contents[_START.size + samples + 1]) != (0, bits):
+            return None
+        return (
+            np.frombuffer(contents, np.uint8, samples, _START.size),
+            np.frombuffer(contents, _GENOTYPES[bits, True].dtype, samples, _START.size + samples + 2),
+        )
+
+
+def _texts(head: bytes, place: int, length: struct.Struct, count: int) -> tuple[list[str], int]:
+    """Some texts that each follow their length, and the place after them."""
+    found = []
+    for _ in range(count):
+        start = place + length.size
+        place = start + length.unpack_from(head, place)[0]
+        found.append(head[start:place].decode())
+    if place > len(head):
+        raise struct.error
+    return found, place
 
 
 @kernel()
-def _decode_pairs(pairs: Ints, steps: Singles, bits: int, reference_first: bool, count: Ints) -> None:
-    """Turn the probabilities of two genotypes into `STEPS`, in the same memory.
+def _list_pairs(
+    ploidies: Bytes, pairs: Ints, genotypes: Ints, samples: Ints, steps: Singles, result: Ints
+) -> None:
+    """`result` gets the common genotype, the carriers' count, and that of pairs that sum to more than 1."""
+    bits, flags, missing = np.uint32(4 * pairs.itemsize), np.uint8(0), 0
+    whole = np.int32((1 << bits) - 1)
+    for sample in range(len(ploidies)):
+        flags = np.uint8(flags | ploidies[sample])
+    for sample in range(len(ploidies) if flags & _MISSING else 0):
+        if ploidies[sample] & _MISSING:
+            pairs[sample], missing = whole << bits | whole, missing + 1
+    result[0], result[1] = _, count = list_differing(pairs, genotypes, samples)
+    found, scale, impossible = steps.view(np.int32), np.int32(STEPS // whole), np.int32(0)
+    for entry in range(count):
+        found[entry] = pairs[np.uint32(samples[entry])]
+    reference_first = genotypes[0] != 0
+    for entry in range(count):  # In a loop of its own, this is done by vectors.
+        homozygous, heterozygous = np.int32(found[entry] & whole), np.int32(found[entry] >> bits & whole)
+        first, absent = np.int32((2 * homozygous + heterozygous) * scale), homozygous + heterozygous > whole
+        effect = np.float32(np.int32(2 * STEPS - first) if reference_first else first)
+        found[entry] = np.float32(np.nan if absent else effect).view(np.int32)
+        impossible = np.int32(impossible + absent)
+    result[2] = impossible - missing
 
-    A pair that sums to more than 1 becomes NaN, and is counted.
-    """
-    whole, faults = np.int32((1 << bits) - 1), np.int32(0)
-    scale = np.int32(STEPS // whole)
-    for entry in range(len(pairs)):
-        pair = pairs[entry]
-        homozygous, heterozygous = np.int32(pair & whole), np.int32(pair >> bits)  # For the first allele.
-        first, absent = (2 * homozygous + heterozygous) * scale, homozygous + heterozygous > whole
-        steps[entry] = (
-            np.float32(np.nan) if absent else np.float32(2 * STEPS - first if reference_first else first)
-        )
-        faults += absent
-    count[0] = faults
 
-
-def list_simple(file: BgenFile, offset: int, reference_first: bool, lister: Lister, variant: int) -> bool:
-    """List the carriers of the effect allele, if the record is simple."""
-    if (contents := file.simple_contents(offset)) is None:
-        return False
-    samples = file.samples
-    bits, ploidies = contents[samples + 1], np.frombuffer(contents, np.uint8, samples)
-    pairs, missing = np.frombuffer(contents, f"<u{bits // 4}", offset=samples + 2), 0
-    if ploidies.max() >= _MISSING:
-        flags = ploidies >= _MISSING
-        pairs, missing = np.where(flags, ~pairs.dtype.type(0), pairs), int(flags.sum())
-    steps = lister.add_words(variant, pairs, _GENOTYPES[bits, reference_first])
-    impossible = np.empty(1, np.int64)
-    _decode_pairs(steps.view(np.uint32), steps, bits, reference_first, impossible)
-    if impossible[0] != missing:
-        lister.withdraw(variant)
-    return bool(impossible[0] == missing)
+def list_simple(contents: tuple[Bytes, Ints], reference_first: bool, lister: Lister, variant: int) -> bool:
+    """List the carriers of the effect allele in `simple_contents`, unless a probability is impossible."""
+    result = np.empty(3, np.int64)
+    _list_pairs(*contents, _GENOTYPES[4 * contents[1].itemsize, reference_first], *lister.room(), result)
+    common, carriers, impossible = result.tolist()
+    if not impossible:
+        lister.keep(variant, common, carriers)
+    return not impossible

@@ -153,13 +153,12 @@ class BgenSource(SiteSource):
             return worker.call(decoding.ploidies, self._name, offsets.tolist())
 
     def read(self, locators: Ints) -> DosageBlock:
-        (offsets, places), first = self._locate(locators), self._reference_first
+        ((offsets, ends), places), first = self._find(locators), self._reference_first
         samples, haploid = len(self.samples), []
         lister = Lister(len(locators), samples, decoding.STEPS)
         with self._opened() as file:
-            done = [
-                list_simple(file, offset, first, lister, row) for row, offset in enumerate(offsets.tolist())
-            ]
+            simple = enumerate(map(file.simple_contents, offsets.tolist(), ends.tolist()))
+            done = [bool(contents and list_simple(contents, first, lister, row)) for row, contents in simple]
         others, step = np.flatnonzero(np.logical_not(done)), max(1, _CALLS_AT_ONCE // samples)
         for rows in (others[start : start + step] for start in range(0, len(others), step)):
             with self._worker() as worker:

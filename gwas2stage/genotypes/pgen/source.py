@@ -140,17 +140,28 @@ class PgenSource(Source):
     def _dosages(self, reader: Any, sites: Ints, alleles: Ints) -> DosageBlock:
         lister = Lister(len(sites), len(self.samples), 1)
         alleles = np.where(self._unreadable(sites, self._alleles[sites]), 0, alleles)
-        step = max(1, _CACHED_BYTES // (4 * len(self.samples)))
+        listed = alleles == 1
+        listed[listed] = list(map(reader.has_sparse_dosages, sites[listed].tolist()))
+        for variant in np.flatnonzero(listed).tolist():
+            carriers, dosages = reader.read_sparse_dosages32(sites[variant])
+            if (count := len(carriers)) > len(self.samples):
+                raise self._damaged()
+            samples, steps = lister.room()
+            samples[:count], steps[:count] = carriers, dosages
+            lister.keep(variant, 0, count)
+        if lister.all_carriers()[0].view(np.uint32).max(initial=0) >= len(self.samples):
+            raise self._damaged()
+        step, others = max(1, _CACHED_BYTES // (4 * len(self.samples))), np.flatnonzero(~listed)
         decoded = np.empty((step, len(self.samples)), np.float32)  # Multiples of 2**-14 are exact in it.
-        for run in _runs((np.diff(alleles, prepend=-1) != 0) | (np.arange(len(sites)) % step == 0)):
-            rows, allele = decoded[: run.stop - run.start], alleles[run.start]
+        for run in _runs((np.diff(alleles[others], prepend=-1) != 0) | (np.arange(len(others)) % step == 0)):
+            rows, allele = decoded[: run.stop - run.start], alleles[others[run.start]]
             if allele:
-                reader.read_dosages_list(sites[run], rows, allele)
+                reader.read_dosages_list(sites[others[run]], rows, allele)
             else:
                 rows[:] = _MISSING
-            for variant, row in enumerate(rows, run.start):
+            for variant, row in zip(others[run].tolist(), rows, strict=True):
                 lister.add(variant, row)
-        found = lister.all_steps()
+        found = lister.all_carriers()[1]
         if found.view(np.uint32).max(initial=0) > _BITS_OF_TWO:  # One pass finds all that is outside 0 to 2.
             if found.max() > 2:
                 raise self._damaged()

@@ -11,7 +11,6 @@ import struct
 import tempfile
 import zlib
 from collections.abc import Mapping
-from concurrent.futures import Executor
 from io import BytesIO
 from pathlib import Path
 from typing import IO
@@ -22,13 +21,14 @@ import numpy as np
 from gwas2stage.arrays import Ints
 from gwas2stage.errors import InputError
 from gwas2stage.genotypes.sites import Contig, StaleIndexError
+from gwas2stage.genotypes.vcf.line_breaks import unbroken_bytes
 
 _MEMBER_BYTES = 2**16  # The most that a member holds, compressed or not.
 _GREATEST_RATIO = 1032  # Of DEFLATE.
 _HEADER = struct.Struct("<4s8x4sH")
 _MARKS = b"\x1f\x8b\x08\x04", b"BC\x02\x00"
 _END_MEMBER = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_MEMBERS_IN_TASK = 16
+_READ_BYTES = 4 * _MEMBER_BYTES
 _TABIX_FIELDS = 28  # Bytes before the names.
 
 
@@ -43,14 +43,14 @@ class BgzfFile:
             )
         self._file: IO[bytes] = path.open("rb", buffering=0)
         try:
-            start = self._bytes(0, _HEADER.size).ljust(_HEADER.size)
+            start = self.read(0, _HEADER.size).ljust(_HEADER.size)
             self.is_bgzf = _HEADER.unpack(start)[:2] == _MARKS
             if start.startswith(b"\x1f\x8b") and not self.is_bgzf:
                 self._expand()
             self.size = os.fstat(self._file.fileno()).st_size
             if (
                 self.is_bgzf
-                and self._bytes(max(self.size - len(_END_MEMBER), 0), len(_END_MEMBER)) != _END_MEMBER
+                and self.read(max(self.size - len(_END_MEMBER), 0), len(_END_MEMBER)) != _END_MEMBER
             ):
                 raise self.truncated()
         except BaseException:
@@ -70,7 +70,7 @@ class BgzfFile:
                 where = f"{self.path}: cannot be expanded in {tempfile.gettempdir()}"
                 raise InputError(f"{where}: {error.strerror}. Compress it with bgzip, not gzip") from None
 
-    def _bytes(self, address: int, count: int) -> bytes:
+    def read(self, address: int, count: int) -> bytes:
         return os.pread(self._file.fileno(), count, address)
 
     def truncated(self) -> InputError:
@@ -80,63 +80,56 @@ class BgzfFile:
         """Numbers that rise by at least one with each byte, in fewer bits than offsets take."""
         return (offsets >> 16) * (_GREATEST_RATIO if self.is_bgzf else 1) + (offsets & 0xFFFF)
 
-    def raw_member(self, address: int) -> bytes:
-        size = min(_MEMBER_BYTES, self.size - address)
-        if self.is_bgzf:
-            *marks, size = _HEADER.unpack(self._bytes(address, _HEADER.size).ljust(_HEADER.size))
-            if tuple(marks) != _MARKS:
-                raise self.truncated()
-            size += 1
-        raw = self._bytes(address, size)
-        if len(raw) < size:
+    def member(self, raw: bytes, start: int) -> memoryview:
+        """The stored member at this place in some of the file's bytes."""
+        if not self.is_bgzf:
+            return memoryview(raw)[start : start + _MEMBER_BYTES]
+        *marks, size = _HEADER.unpack(raw[start : start + _HEADER.size].ljust(_HEADER.size))
+        if tuple(marks) != _MARKS or start + size >= len(raw):
             raise self.truncated()
-        return raw
+        return memoryview(raw)[start : start + size + 1]
 
-    def contents(self, raw: bytes) -> bytes | bytearray:
+    def contents(self, raw: memoryview) -> bytes | bytearray:
         try:
-            return deflate.gzip_decompress(raw, _MEMBER_BYTES) if self.is_bgzf else raw
+            return deflate.gzip_decompress(raw, _MEMBER_BYTES) if self.is_bgzf else bytes(raw)
         except (deflate.DeflateError, ValueError):
             raise self.truncated() from None
 
     def ends_at(self, offset: int) -> bool:
-        address, place = divmod(offset, _MEMBER_BYTES)
-        if address >= self.size:
-            return (address, place) == (self.size, 0)
-        return place == len(self.contents(self.raw_member(address))) and Cursor(self, offset).at_end()
+        cursor = Cursor(self, offset)
+        return offset >> 16 <= self.size and cursor.is_within_member() and cursor.at_end()
 
     def close(self) -> None:
         self._file.close()
 
 
 class Cursor:
-    """One thread's place in a file. With a pool, it decompresses that many tasks ahead."""
+    """One thread's place in a file."""
 
-    def __init__(self, file: BgzfFile, offset: int, pool: Executor | None = None, tasks: int = 1) -> None:
-        self._file, self._pool, self._tasks = file, pool, tasks
-        self._ahead: dict[int, tuple[int, bytes | bytearray]] = {}
+    def __init__(self, file: BgzfFile, offset: int) -> None:
+        self._file, self._raw, self._raw_address = file, b"", 0
         self._address = self._next_address = self._place = -1
         self._contents: bytes | bytearray = b""
         self.seek(offset)
 
-    def _fetch(self, address: int) -> None:
-        raws: dict[int, bytes] = {}
-        while address < self._file.size and len(raws) < (self._tasks * _MEMBERS_IN_TASK if self._pool else 1):
-            raws[address] = raw = self._file.raw_member(address)
-            address += len(raw)
-
-        def expand(addresses: list[int]) -> None:
-            self._ahead.update({at: (len(raws[at]), self._file.contents(raws[at])) for at in addresses})
-
-        shares = [list(raws)[first :: self._tasks] for first in range(self._tasks)]
-        list((self._pool.map if self._pool else map)(expand, shares))
+    def _raw_place(self, address: int) -> int:
+        """Have the whole member at this address among the bytes that are held, and return its place there."""
+        end = min(address + _MEMBER_BYTES, self._file.size)
+        if address < self._raw_address or end > self._raw_address + len(self._raw):
+            self._raw, self._raw_address = self._file.read(address, _READ_BYTES), address
+        return address - self._raw_address
 
     def seek(self, offset: int) -> None:
         address, self._place = divmod(offset, _MEMBER_BYTES)
         if address != self._address:
-            if address not in self._ahead:
-                self._fetch(address)
-            size, self._contents = self._ahead.pop(address, (0, b""))
-            self._address, self._next_address = address, address + size
+            self._address, self._next_address, self._contents = address, address, b""
+            if address < self._file.size:
+                start = self._raw_place(address)
+                member = self._file.member(self._raw, start)
+                self._next_address, self._contents = address + len(member), self._file.contents(member)
+
+    def is_within_member(self) -> bool:
+        return self._place <= len(self._contents)
 
     def at_end(self) -> bool:
         while self._place >= len(self._contents):
@@ -176,6 +169,20 @@ class Cursor:
             pieces.append(self._piece(stop or _MEMBER_BYTES))
             most -= len(pieces[-1])
         return b"".join(pieces)
+
+    def skip_line(self) -> bool:
+        """Go past the next line break, and say whether there was one."""
+        while not (stop := self._contents.find(b"\n", self._place) + 1):
+            if (address := self._next_address) >= self._file.size:
+                return False
+            while self._file.is_bgzf:
+                start = self._raw_place(address)
+                if not (skipped := unbroken_bytes(self._raw, start)):
+                    break
+                address += skipped
+            self.seek(address * _MEMBER_BYTES)
+        self._place = stop
+        return True
 
 
 def _numbers(stream: BytesIO, layout: str) -> tuple[int, ...]:

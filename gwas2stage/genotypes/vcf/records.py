@@ -15,7 +15,7 @@ from gwas2stage.options.genotypes import MAX_POSITION
 
 _MOST_RECORD_BYTES = 2**30
 _FIXED_COLUMNS = 9
-_CELL = re.compile(rb"[^\t]*\t")
+_SITE = re.compile(rb"(?:[^\t]*+\t){5}")  # Splitting a record would copy its genotypes.
 _BCF_MAGIC = b"BCF\x02"
 _FORMAT_DEFINITION = re.compile(rb"^(##FORMAT=<(?:[^\"\n]*,)?ID=(\w+)[,>].*)", re.MULTILINE)
 # With no other definitions, htslib leaves the other fields as text, which is quicker.
@@ -52,7 +52,11 @@ class Records(ABC):
 
     @abstractmethod
     def next(self, cursor: Cursor) -> bytes:
-        """The record at the cursor, or nothing at a blank line."""
+        """The record at the cursor."""
+
+    def beginning(self, cursor: Cursor) -> bytes:
+        """Go past a record, and give as much of it as `site` needs, or nothing at a blank line."""
+        return self.next(cursor)
 
     @abstractmethod
     def site(self, offset: int, end: int, record: bytes) -> Site: ...
@@ -76,34 +80,48 @@ class TextRecords(Records):
         self.has_dosages |= any(name.encode() in keys for name in DOSAGE_FIELDS)
         self.header = _TEXT_HEADER + "\t".join(map(str, range(len(self.samples)))).encode() + b"\n"
 
-    def for_htslib(self, record: bytes) -> bytes:
-        # cyvcf2 overlooks faults in a record whose contig the header lacks.
-        return _TEXT_SITE + record.split(b"\t", _FIXED_COLUMNS - 1)[-1]
-
     def _fault(self, record: bytes, cause: str) -> InputError:
         start = " ".join(record[:60].decode(errors="replace").split()[:3])
         return InputError(f"{self._file.path}: the record that starts {start!r} {cause}")
 
     def next(self, cursor: Cursor) -> bytes:
         line = cursor.line(_MOST_RECORD_BYTES)
-        cursor.skip(b"\r\n")  # So that one record ends where the next starts.
-        if line.isspace():
-            return b""
         if not line.endswith(b"\n"):
-            too_long = len(line) >= _MOST_RECORD_BYTES
-            raise self._fault(
-                line, "is over 1 GB long" if too_long else "has no line break: the file is truncated"
-            )
+            raise self._fault(line, "is over 1 GB long")
         return line
 
+    def beginning(self, cursor: Cursor) -> bytes:
+        line = cursor.line(1)
+        while not (
+            line.endswith(b"\n") or _SITE.match(line) or cursor.at_end() or len(line) > _MOST_RECORD_BYTES
+        ):
+            line += cursor.line(len(line))
+        ended = line.endswith(b"\n") or cursor.skip_line()
+        if line.isspace():
+            return b""
+        if not ended:
+            raise self._fault(line, "has no line break: the file is truncated")
+        cursor.skip(b"\r\n")  # So that one record ends where the next starts.
+        return line
+
+    def _miscounted(self, record: bytes) -> InputError:
+        columns = record.count(b"\t") + 1
+        return self._fault(record, f"has {columns:,} columns, not {_FIXED_COLUMNS + len(self.samples):,}")
+
+    def for_htslib(self, record: bytes) -> bytes:
+        # htslib ignores surplus columns, and cyvcf2 overlooks faults in a record whose contig the header
+        # lacks.
+        if np.count_nonzero(np.frombuffer(record, np.uint8) == ord("\t")) + 1 != _FIXED_COLUMNS + len(
+            self.samples
+        ):
+            raise self._miscounted(record)
+        return _TEXT_SITE + record.split(b"\t", _FIXED_COLUMNS - 1)[-1]
+
     def site(self, offset: int, end: int, record: bytes) -> Site:
-        # htslib ignores surplus columns.
-        columns = np.count_nonzero(np.frombuffer(record, np.uint8) == ord("\t")) + 1
-        if columns != _FIXED_COLUMNS + len(self.samples):
-            raise self._fault(record, f"has {columns:,} columns, not {_FIXED_COLUMNS + len(self.samples):,}")
-        cells = _CELL.finditer(record)  # Splitting the record would copy its genotypes.
+        if not (cells := _SITE.match(record)):
+            raise self._miscounted(record)
         try:
-            chromosome, position, name, reference, alleles = (next(cells)[0][:-1].decode() for _ in range(5))
+            chromosome, position, name, reference, alleles, _ = cells[0].decode().split("\t")
         except UnicodeDecodeError:
             raise self._fault(record, "is not UTF-8 text") from None
         if not (position.isdecimal() and len(position) < 20 and int(position) < MAX_POSITION):

@@ -5,7 +5,6 @@ htslib ever opens: it would take a path such as s3://... for a URL.
 """
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -46,7 +45,7 @@ class VcfSource(SiteSource):
     def __init__(self, path: Path, threads: int) -> None:
         require("vcf", "cyvcf2")
         indexes = (path.with_name(path.name + suffix) for suffix in (".csi", ".tbi"))
-        self._file, self._threads = BgzfFile(path), threads
+        self._file = BgzfFile(path)
         super().__init__(path, next(filter(Path.is_file, indexes), None) if self._file.is_bgzf else None)
         with ExitStack() as unless_opened:
             unless_opened.callback(self.close)
@@ -69,16 +68,15 @@ class VcfSource(SiteSource):
     def _locators(self, offsets: Ints) -> Ints:
         return self._file.ranks(offsets)
 
-    def _sites_from(self, offset: int, threads: int = 1) -> Iterator[Site]:
-        with ThreadPoolExecutor(threads) as pool:
-            cursor = Cursor(self._file, offset, pool if threads > 1 and self._file.is_bgzf else None, threads)
-            while not cursor.at_end():
-                offset = cursor.tell()
-                if record := self._records.next(cursor):
-                    yield self._records.site(offset, cursor.tell(), record)
+    def _sites_from(self, offset: int) -> Iterator[Site]:
+        cursor = Cursor(self._file, offset)
+        while not cursor.at_end():
+            offset = cursor.tell()
+            if record := self._records.beginning(cursor):
+                yield self._records.site(offset, cursor.tell(), record)
 
     def _all_sites(self) -> Iterator[Site]:
-        return self._sites_from(self._first, self._threads)
+        return self._sites_from(self._first)
 
     def _offset_of_byte(self, address: Ints) -> Ints:
         return address << 16
@@ -86,12 +84,8 @@ class VcfSource(SiteSource):
     def _sites_in(self, spans: Sequence[Span]) -> Iterator[Site]:
         for contig, start, end in spans:
             landmark = max(int(np.searchsorted(contig.bounds, start)) - 1, 0)
-            last = min(int(np.searchsorted(contig.bounds, end)), len(contig.offsets) - 1)
-            threads = (
-                self._threads if last - landmark > 16 else 1
-            )  # Reading ahead is wasted on a short region.
             before = -MAX_POSITION
-            for site in self._sites_from(int(contig.offsets[landmark]), threads):
+            for site in self._sites_from(int(contig.offsets[landmark])):
                 if site.chromosome != contig.name and site.offset > contig.offsets[-1]:
                     break
                 if site.chromosome != contig.name or site.position < before:
