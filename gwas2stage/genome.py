@@ -41,6 +41,8 @@ def _number(bare: str) -> int:
 
 def encode_chromosomes(column: pa.ChunkedArray) -> tuple[list[str], Ints]:
     """The names in a column, as spelt there, and each row's index among them."""
+    if len(column) and column[1:].equals(column[:-1]):  # It is usual, and far quicker to see than to hash.
+        return [column[0].as_py()], np.zeros(len(column), np.int32)
     encoded = column.combine_chunks().dictionary_encode()
     return encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
 

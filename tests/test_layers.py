@@ -12,6 +12,7 @@ LAYERS = [
         "files",
         "progress",
         "resources",
+        "threads",
         "approaches",
         "plotting",
         "compiled",

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gwas2stage.arrays import Ints
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.records import read_records, read_variants
+from gwas2stage.genotypes.records import RecordFile, read_variants
 from gwas2stage.genotypes.sample_files import read_fam
 from gwas2stage.genotypes.source import DOSAGE_OF_CODE, PackedBlock, Source, variant_table
 from gwas2stage.options.genotypes import Region
@@ -45,7 +45,7 @@ class BedSource(Source):
         self._size = self._bed.stat().st_size
         self._count, rest = divmod(self._size - _HEADER_BYTES, self._width)
         if rest or not self._count:
-            raise self._miscounted(sum(map(len, read_records(self._bim, 6))))
+            raise self._miscounted(sum(RecordFile(self._bim, 6).read(len)))
         self.record_count = self._count
         self._check_padding()
         self._check_last_sample()

@@ -3,12 +3,12 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,9 @@ from gwas2stage.arrays import Ints, to_arrow, to_numpy
 from gwas2stage.errors import InputError
 from gwas2stage.genome import stated_chr_set
 from gwas2stage.options.genotypes import MAX_POSITION
+from gwas2stage.threads import shared_map
 
+Converted = TypeVar("Converted")
 _MOST_LINE_BYTES = 2**26  # Room for a structural variant's spelt-out allele.
 _READ_BYTES = 2**20
 _STANDARD_FIELDS = 6  # Later ones may be free text.
@@ -34,7 +36,7 @@ class Records:
     path: Path
     lines: Ints  # Their numbers, from 1.
     numbers: Ints  # Their places among the records, from 0.
-    widths: Ints  # Their field counts.
+    width: int  # The fields of each.
     fields: pa.Array  # Of all the lines, in order.
     firsts: Ints  # Where each line starts among them.
 
@@ -80,61 +82,102 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
             raise InputError(f"{path} is truncated or corrupt") from None
 
 
-def _lines(path: Path) -> Iterator[tuple[pa.Array, int]]:
-    """Batches of lines, each of which ends with a newline, and the number of lines before each batch."""
-    before = 0
+def _pieces(path: Path) -> Iterator[bytes]:
     with _opened(path) as stream:
         while text := stream.read(_READ_BYTES):
-            text = (text + (rest := stream.readline(_MOST_LINE_BYTES))).removeprefix(codecs.BOM_UTF8)
-            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
-            text += b"\n" * (not text.endswith(b"\n"))
-            edges = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
-            try:
-                if len(rest) == _MOST_LINE_BYTES:
-                    limit = f"longer than the limit of {_MOST_LINE_BYTES // 2**20} MiB"
-                    raise InputError(f"{path}, line {before + len(edges) - 1}: {limit}")
-                text.decode()
-            except UnicodeDecodeError as error:
-                line = before + np.searchsorted(edges, error.start, "right")
-                raise InputError(f"{path}, line {line}: not UTF-8 text: save the file as UTF-8") from None
-            buffers = [None, pa.py_buffer(edges.astype(np.int32)), pa.py_buffer(text)]
-            yield pa.Array.from_buffers(pa.string(), len(edges) - 1, buffers), before
-            before += len(edges) - 1
+            yield text + stream.readline(_MOST_LINE_BYTES)
 
 
-def read_records(
-    path: Path, least_fields: int, header: bool = True, only: Ints | None = None
-) -> Generator[Records, None, int]:
-    """The lines that are not blank, below any `header` of # lines. All have as many fields as the first.
+class _Lines(NamedTuple):
+    """These lines each end with a newline."""
 
-    Those that are not among the ascending numbers of `only` are counted, and not split. It returns the count.
+    text: pa.Array
+    filled: Ints  # The rows that are not blank.
+    fault: tuple[int, str] | None  # A row, and what is wrong with it.
+
+    @classmethod
+    def of(cls, piece: bytes) -> "_Lines":
+        text, fault = piece.removeprefix(codecs.BOM_UTF8), None
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+        text += b"\n" * (not text.endswith(b"\n"))
+        edges = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            fault = (
+                int(np.searchsorted(edges, error.start, "right")) - 1,
+                "not UTF-8 text: save the file as UTF-8",
+            )
+        if edges[-1] - edges[-2] >= _MOST_LINE_BYTES:
+            fault = len(edges) - 2, f"longer than the limit of {_MOST_LINE_BYTES // 2**20} MiB"
+        buffers = [None, pa.py_buffer(edges.astype(np.int32)), pa.py_buffer(text)]
+        lines = pa.Array.from_buffers(pa.string(), len(edges) - 1, buffers)
+        return cls(lines, np.flatnonzero(~to_numpy(pc.ascii_is_space(lines))), fault)
+
+
+class _Chosen(NamedTuple):
+    """These rows of some lines are the records of these numbers."""
+
+    text: pa.Array
+    rows: Ints
+    numbers: Ints
+    lines_before: int
+
+
+class RecordFile:
+    """Its records are the lines that are not blank, below any `header` of # lines.
+
+    All have as many fields as the first. Threads share the work, since a BIM file can have gigabytes.
     """
-    width, seen = None, 0
-    for lines, before in _lines(path):
-        rows = np.flatnonzero(~to_numpy(pc.ascii_is_space(lines)))
-        if header and not seen:
-            marked = to_numpy(pc.starts_with(pc.ascii_ltrim_whitespace(lines), "#"))[rows]
-            rows = rows[np.append(marked, False).argmin() :]
-        numbers: Ints = np.arange(seen, seen + len(rows))
-        if only is not None:
-            numbers = only[slice(*np.searchsorted(only, [seen, seen + len(rows)]))]
-        rows, seen = rows[numbers - seen], seen + len(rows)
-        if not len(rows):
-            continue
-        split = pc.ascii_split_whitespace(lines if len(rows) == len(lines) else lines.take(to_arrow(rows)))
+
+    def __init__(self, path: Path, least_fields: int, header: bool = True) -> None:
+        self._path, self._least_fields, self._header = path, least_fields, header
+        self._width = self.count = 0  # The count is whole once the file has been read.
+
+    def _chosen(self, batches: Iterator[_Lines], only: Ints | None) -> Iterator[_Chosen]:
+        before = 0
+        for text, rows, fault in batches:
+            if fault:
+                raise InputError(f"{self._path}, line {before + fault[0] + 1}: {fault[1]}")
+            if self._header and not self.count:
+                marked = to_numpy(pc.starts_with(pc.ascii_ltrim_whitespace(text), "#"))[rows]
+                rows = rows[np.append(marked, False).argmin() :]
+            first, self.count = self.count, self.count + len(rows)
+            ends = first, self.count
+            numbers = np.arange(*ends) if only is None else only[slice(*np.searchsorted(only, ends))]
+            if len(numbers):
+                rows = rows[numbers - first]
+                self._width = self._width or self._first_width(text[rows[0]].as_py(), before + rows[0] + 1)
+                yield _Chosen(text, rows, numbers, before)
+            before += len(text)
+
+    def _first_width(self, text: str, line: int) -> int:
+        fields = text.encode().split()
+        if any(field.startswith(b'"') for field in fields[:_STANDARD_FIELDS]):
+            raise InputError(
+                f"{self._path}, line {line}: its fields are in quotes: write the file without them"
+            )
+        return max(len(fields), self._least_fields)
+
+    def _split(self, chosen: _Chosen) -> Records:
+        text, rows, numbers, before = chosen
+        split = pc.ascii_split_whitespace(text if len(rows) == len(text) else text.take(to_arrow(rows)))
         # Arrow gives an empty field for a line's newline, and another if the line is indented.
         starts = to_numpy(split.offsets)
         firsts = starts[:-1] + (to_numpy(pc.binary_length(split.values))[starts[:-1]] == 0)
-        records = Records(path, before + rows + 1, numbers, starts[1:] - 1 - firsts, split.values, firsts)
-        if width is None:
-            standard = split.values[firsts[0] :][: min(records.widths[0], _STANDARD_FIELDS)]
-            if any(field.startswith('"') for field in standard.to_pylist()):
-                raise records.error(0, "its fields are in quotes: write the file without them")
-            width = max(records.widths[0], least_fields)
-        if (odd := np.flatnonzero(records.widths != width)).size:
-            raise records.error(odd[0], f"{records.widths[odd[0]]} fields where {width} are expected")
-        yield records
-    return seen
+        records, widths = (
+            Records(self._path, before + rows + 1, numbers, self._width, split.values, firsts),
+            starts[1:] - 1 - firsts,
+        )
+        if (odd := np.flatnonzero(widths != self._width)).size:
+            raise records.error(odd[0], f"{widths[odd[0]]} fields where {self._width} are expected")
+        return records
+
+    def read(self, convert: Callable[[Records], Converted], only: Ints | None = None) -> Iterator[Converted]:
+        """Give each batch converted. Records outside the ascending numbers of `only` are just counted."""
+        with shared_map() as in_order:
+            chosen = self._chosen(in_order(_Lines.of, _pieces(self._path)), only)
+            yield from in_order(lambda batch: convert(self._split(batch)), chosen)
 
 
 def _header_lines(path: Path) -> Iterator[bytes]:
@@ -167,13 +210,13 @@ def read_variants(
     The columns are chromosomes, positions, IDs, ALT lists as text, and REF alleles.
     """
     named = _BIM_COLUMNS[6] if path.suffix == ".bim" else _named_columns(path)
-    batches = read_records(path, max(named) + 1 if named else min(_BIM_COLUMNS), only=only)
-    try:
-        while records := next(batches):
-            chromosome, position, *rest = named or _BIM_COLUMNS[min(records.widths[0], 6)]
-            columns = [records.column(chromosome), records.positions(position), *map(records.column, rest)]
-            if records.numbers[-1] < count:
-                yield columns, records.numbers
-    except StopIteration as end:
-        if end.value != count:
-            raise miscounted(end.value) from None
+    file = RecordFile(path, max(named) + 1 if named else min(_BIM_COLUMNS))
+
+    def columns(records: Records) -> tuple[list[pa.Array], Ints]:
+        chromosome, position, *rest = named or _BIM_COLUMNS[min(records.width, 6)]
+        found = [records.column(chromosome), records.positions(position), *map(records.column, rest)]
+        return found, records.numbers
+
+    yield from (batch for batch in file.read(columns, only) if batch[1][-1] < count)
+    if file.count != count:
+        raise miscounted(file.count)

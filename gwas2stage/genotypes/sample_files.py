@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
-from gwas2stage.genotypes.records import read_records
+from gwas2stage.genotypes.records import RecordFile
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds, sex_codes
 from gwas2stage.text.lines import TextFile
 from gwas2stage.text.tables import NoHeaderError, Table, open_table
@@ -16,7 +16,8 @@ _NAME = re.compile(r'[^\s",;]+')
 
 
 def read_fam(path: Path, least_fields: int = 6) -> SampleIds:
-    batches = list(read_records(path, least_fields, header=False))  # A family may be called #1.
+    # It has no header, since a family may be called #1.
+    batches = list(RecordFile(path, least_fields, header=False).read(lambda records: records))
     if not batches:
         raise InputError(f"{path}: no samples")
 
@@ -24,7 +25,7 @@ def read_fam(path: Path, least_fields: int = 6) -> SampleIds:
         return pa.concat_arrays([records.column(index) for records in batches])
 
     family, individual, sex = map(column, (0, 1, 4))
-    phenotype = column(5) if batches[0].widths[0] > 5 else None
+    phenotype = column(5) if batches[0].width > 5 else None
     if (family[0].as_py().upper().lstrip("#"), individual[0].as_py().upper()) == ("FID", "IID"):
         raise batches[0].error(0, "a FAM file has no header: remove this line")
     return SampleIds(str(path), family, individual, sex_codes(sex), phenotype)

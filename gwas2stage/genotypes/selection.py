@@ -96,7 +96,7 @@ class VariantSelection:
             tables = source.numbered(np.arange(self.records.start, self.records.stop))
         genome.check(present, source.files[0])
         for table in gathered(tables, listed):
-            if fresh := [name for name in table["chromosome"].unique().to_pylist() if name not in present]:
+            if fresh := [name for name in encode_chromosomes(table["chromosome"])[0] if name not in present]:
                 present |= dict.fromkeys(fresh)
                 genome.check(present, source.files[0])
             keep = np.ones(len(table), bool)

@@ -11,7 +11,6 @@ pass. Files are read a batch of rows at a time, so adding them takes little memo
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +20,7 @@ import pyarrow as pa
 
 from gwas2stage.arrays import Ints, to_arrow, to_numpy
 from gwas2stage.results.tally import Counts, Scheme, Tally
+from gwas2stage.threads import shared_map
 
 _BATCH_ROWS = 16  # Part of the format: the files that are added must be cut alike.
 _FIRST = b"first_group"
@@ -106,7 +106,7 @@ def read_totals(paths: Sequence[Path], scheme: Scheme, groups: int, start: int =
 
 def add_tallies(paths: Sequence[Path], scheme: Scheme, groups: int, out: Path) -> list[Tally]:
     """Write the sum of the files as `out`, and return what it comes to for each trait and approach."""
-    places, tallies, threads = _batches_of(paths), [], pa.cpu_count()
+    places, tallies = _batches_of(paths), []
 
     def concluded(first: int) -> list[tuple[Tally, Counts]]:
         found = []
@@ -116,14 +116,10 @@ def add_tallies(paths: Sequence[Path], scheme: Scheme, groups: int, out: Path) -
         return found
 
     def summed() -> Iterator[Counts]:
-        firsts = range(0, groups, _BATCH_ROWS)
-        with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(firsts), 4 * threads):  # A few at a time, to bound the memory.
-                for tally, counts in chain.from_iterable(
-                    pool.map(concluded, firsts[start : start + 4 * threads])
-                ):
-                    tallies.append(tally)
-                    yield counts
+        with shared_map() as in_order:
+            for tally, counts in chain.from_iterable(in_order(concluded, range(0, groups, _BATCH_ROWS))):
+                tallies.append(tally)
+                yield counts
 
     write_tallies(out, scheme, summed())
     return tallies

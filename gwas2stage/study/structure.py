@@ -1,7 +1,6 @@
 """The search of the genotypes for relatedness or structure that the null models leave out."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +16,7 @@ from gwas2stage.products import choose_kernel
 from gwas2stage.record import StructureTest
 from gwas2stage.scores.projection import Scores
 from gwas2stage.scores.scorer import Scorer
+from gwas2stage.threads import shared_map
 
 _CALLS, _LEAST_VARIANTS, _MOST_VARIANTS = 1e8, 512, 2048  # How many are tested.
 _CORRELATED_PRODUCTS, _CORRELATED_VARIANTS = 5e9, (256, 1024)
@@ -70,7 +70,12 @@ def check_structure(source: Source, models: Sequence[NullModel], relatives_model
     locators, positions = (to_numpy(spread[name])[autosomal] for name in ("locator", "base_pair_location"))
     # Within one region there is nothing to tell structure from LD by.
     is_spread = len(locators) and (np.ptp(chromosomes) or np.ptp(positions) > _UNLINKED_BP)
-    kernel, step = choose_kernel(source, "auto", len(locators) * len(models)), _step(source) * 4
+    kernel = choose_kernel(source, "auto", len(locators) * len(models))
+    groups = [models[first : first + _TRAITS_TOGETHER] for first in range(0, len(models), _TRAITS_TOGETHER)]
+    threads = max(pa.cpu_count() // len(groups), 1)  # For each group. `thread_limit` has set that count.
+    blocks = np.array_split(
+        locators, max(-(-len(locators) // (4 * _step(source))), min(threads, len(locators)), 1)
+    )
     known: dict[tuple[bytes, bytes], Structure | None] = {}  # Traits often have the same samples.
 
     def check_together(some: Sequence[NullModel]) -> None:
@@ -78,9 +83,9 @@ def check_structure(source: Source, models: Sequence[NullModel], relatives_model
         if is_spread:
             judges = list(map(_judge, some))
             scorer = Scorer(kernel, len(source.samples), judges, rough=True)
-            for first in range(0, len(locators), step):
-                found = scorer(kernel.read(source, locators[first : first + step]), _EXACT_Z)
-                z[:, first : first + step] = list(map(_common_z, found, judges))
+            with shared_map(threads) as in_order:
+                found = in_order(lambda block: scorer(kernel.read(source, block), _EXACT_Z), blocks)
+                z = np.hstack([list(map(_common_z, scores, judges)) for scores in found])
         for model, own in zip(some, z, strict=True):
             check(model, own)
 
@@ -101,6 +106,5 @@ def check_structure(source: Source, models: Sequence[NullModel], relatives_model
         if inflation and inflation > TOLERATED_INFLATION:
             model.record.recommended = None
 
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # `thread_limit` has set that count.
-        firsts = range(0, len(models), _TRAITS_TOGETHER)
-        list(pool.map(check_together, (models[first : first + _TRAITS_TOGETHER] for first in firsts)))
+    with shared_map() as in_order:
+        list(in_order(check_together, groups))

@@ -146,7 +146,7 @@ def test_records_are_split_as_python_splits_them(seed, monkeypatch, tmp_path):
     (tmp_path / "file").write_bytes(text.encode())
     found = [
         (line, [batch.column(index)[row].as_py() for index in range(3)])
-        for batch in records.read_records(tmp_path / "file", 3)
+        for batch in records.RecordFile(tmp_path / "file", 3).read(lambda batch: batch)
         for row, line in enumerate(batch.lines)
     ]
     assert found == [(number, line.split()) for number, line in enumerate(text.splitlines(), 1) if line]
@@ -157,7 +157,7 @@ def test_records_are_split_as_python_splits_them(seed, monkeypatch, tmp_path):
 def test_a_byte_that_is_not_utf8_is_placed_under_any_line_ending(ending, word, tmp_path):
     (tmp_path / "file").write_bytes(ending.join([b"a", b"", b"b", word]))
     with pytest.raises(InputError, match="line 4: not UTF-8"):
-        list(records.read_records(tmp_path / "file", 1))
+        list(records.RecordFile(tmp_path / "file", 1).read(len))
 
 
 def test_an_absent_file_is_named(study):
