@@ -7,8 +7,8 @@ import sys
 import tempfile
 
 from benchmarks import harness
-from benchmarks.harness import print_row, ratio, time_ours
-from benchmarks.scan import compile_kernels, inputs
+from benchmarks.harness import inputs, print_row, ratio, time_ours
+from benchmarks.scan import compile_kernels
 
 API = "import sys, gwas2stage; p, out, n = sys.argv[1:]; "
 API += "gwas2stage.scan(bfile=p, pheno=p + '.pheno.tsv', covar=p + '.covar.tsv', out=out, threads=n)"
@@ -54,7 +54,10 @@ def tenfold(options: argparse.Namespace) -> None:
 
 
 def api(options: argparse.Namespace) -> None:
-    prefix, out = harness.workload("biobank", options.directory, options.scale), options.directory / "out"
+    prefix, out = (
+        harness.workload("biobank", options.directory, options.scale),
+        harness.results(options) / "out",
+    )
     command = [sys.executable, "-c", API, prefix, out, options.threads]
     report("biobank, Python API", scan(options, "biobank"), harness.median_run(command, options.repeats, out))
 

@@ -41,7 +41,7 @@ def main() -> None:
     harness.print_header("Genes", "gwas2stage", "plink2 --glm", "Ratio", "REGENIE, scaled", "Ratio")
     for name in options.cases:
         prefix = harness.workload(name, options.directory, options.scale)
-        genes, inputs = write_genes(prefix), ["--bfile", prefix, *harness.tables(prefix)]
+        genes, inputs = write_genes(prefix), harness.inputs(prefix)
         masks = ["--anno-file", f"{prefix}.anno", "--mask-def", f"{prefix}.masks"]
         choices = ["--max-maf", "0.01,0.001,singleton", "--approach", "recommended"]
         ours, single = (

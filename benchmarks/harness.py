@@ -32,6 +32,9 @@ def parser(description: str, cases: Sequence[str]) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("cases", nargs="*", default=list(cases), help=f"of {', '.join(cases)} (default: all)")
     result.add_argument("--directory", type=Path, default=Path("workloads"), help="inputs are kept here")
+    result.add_argument(
+        "--results", type=Path, help="outputs go here, such as /dev/shm (default: --directory)"
+    )
     result.add_argument("--threads", type=int, default=2)
     result.add_argument("--scale", type=float, default=1.0, help="multiplies the variant counts")
     result.add_argument("--repeats", type=int, default=3, help="of each command that takes under 20 s")
@@ -63,6 +66,10 @@ def tables(prefix: Path) -> list[object]:
     return ["--pheno", f"{prefix}.pheno.tsv", "--covar", f"{prefix}.covar.tsv"]
 
 
+def inputs(prefix: Path) -> list[object]:
+    return ["--bfile", prefix, *tables(prefix)]
+
+
 def measure(command: Sequence[object], **environment: str) -> Timing:
     """The wall time and peak resident memory of one whole process."""
     with tempfile.TemporaryFile() as output:
@@ -91,9 +98,13 @@ def median_run(
     return Timing(statistics.median(run.seconds for run in runs), max(run.peak_bytes for run in runs))
 
 
+def results(options: argparse.Namespace) -> Path:
+    return options.results or options.directory
+
+
 def time_ours(options: argparse.Namespace, *words: object, **environment: str) -> Timing:
-    """`gwas2stage WORDS`, into DIRECTORY/out."""
-    out = options.directory / "out"
+    """`gwas2stage WORDS`, into RESULTS/out."""
+    out = results(options) / "out"
     command = [sys.executable, "-P", "-m", "gwas2stage", *words, "--threads", options.threads, "--out", out]
     return median_run(command, options.repeats, out, **environment)
 
@@ -101,7 +112,7 @@ def time_ours(options: argparse.Namespace, *words: object, **environment: str) -
 def time_plink2(options: argparse.Namespace, *words: object, glm: Sequence[str] = ()) -> Timing:
     """`plink2 WORDS --glm`: one approach, and the Wald test alone."""
     command = [options.plink2, *words, "--glm", "hide-covar", *glm, "--covar-variance-standardize"]
-    command += ["--threads", options.threads, "--out", options.directory / "plink2"]
+    command += ["--threads", options.threads, "--out", results(options) / "plink2"]
     return median_run(command, options.repeats)
 
 
@@ -115,4 +126,4 @@ def print_row(*cells: object) -> None:
 
 
 def ratio(peer: Timing, ours: Timing) -> str:
-    return f"{peer.seconds / ours.seconds:.1f}"
+    return f"{peer.seconds / ours.seconds:.3g}"

@@ -106,13 +106,13 @@ def write_pgen(path: Path, pool: np.ndarray, variants: int) -> None:
     path.with_suffix(".psam").write_text("\n".join(["#IID", *IDS, ""]))
 
 
-def write_inputs(prefix: Path, case: str, files: dict[int, Path]) -> None:
+def write_inputs(prefix: Path, case: str, paths: dict[int, Path]) -> None:
     if not Path(f"{prefix}.pheno.tsv").exists():
         write_samples(str(prefix), WORK, np.random.default_rng(1))
         for table in Path(f"{prefix}.pheno.tsv"), Path(f"{prefix}.covar.tsv"):  # These formats have no FID.
             table.write_text("".join(line.split("\t", 1)[1] for line in table.read_text().splitlines(True)))
     pool = imputed_pool()
-    for variants, path in files.items():
+    for variants, path in paths.items():
         if case.startswith("bgen"):
             write_bgen(path, pool, variants, case[-4:])
         else:
@@ -151,22 +151,26 @@ def time_pair(options: argparse.Namespace, case: str, path: Path, tables: list[o
     return [ours.seconds, harness.median_run(command, options.repeats).seconds]
 
 
+def files(options: argparse.Namespace, case: str) -> list[Path]:
+    """A file of a few variants, and the whole one. They are written once."""
+    variants = round(WORK.variants * options.scale * (VCF_SHARE if case == "vcf" else 1))
+    prefix = options.directory / "imputed"
+    paths = {count: Path(f"{prefix}-{count}{CASES[case]}") for count in (FEW, variants)}
+    if not paths[variants].exists():
+        options.directory.mkdir(parents=True, exist_ok=True)
+        with multiprocessing.Pool(1) as pool:  # A child's peak memory starts at its parent's.
+            pool.apply(write_inputs, (prefix, case, paths))
+    return list(paths.values())
+
+
 def main() -> None:
     options = harness.parser(__doc__.splitlines()[0], list(CASES)).parse_args()
-    options.directory.mkdir(parents=True, exist_ok=True)
-    prefix = options.directory / "imputed"
+    tables = harness.tables(options.directory / "imputed")
     harness.print_header(
         "Format", "gwas2stage", "Decompressing, or PLINK 2", "Ours over theirs", "After start-up"
     )
     for case in options.cases:
-        variants = round(WORK.variants * options.scale * (VCF_SHARE if case == "vcf" else 1))
-        files = {count: Path(f"{prefix}-{count}{CASES[case]}") for count in (FEW, variants)}
-        if not files[variants].exists():
-            with multiprocessing.Pool(1) as pool:  # A child's peak memory starts at its parent's.
-                pool.apply(write_inputs, (prefix, case, files))
-        start, whole = (
-            np.array(time_pair(options, case, files[n], harness.tables(prefix))) for n in (FEW, variants)
-        )
+        start, whole = (np.array(time_pair(options, case, path, tables)) for path in files(options, case))
         ratios = (f"{ours / theirs:.2f}" for ours, theirs in (whole, whole - start))
         harness.print_row(case, f"{whole[0]:.2f} s", f"{whole[1]:.2f} s", *ratios)
 

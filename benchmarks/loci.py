@@ -68,7 +68,7 @@ def main() -> None:
         with ProcessPoolExecutor(1) as other:  # A child's peak memory starts at its parent's.
             other.submit(write_study, prefix, loci).result()
     ours, common = [sys.executable, "-m", "gwas2stage"], ["--threads", options.threads, "--overwrite"]
-    inputs = ["--bfile", prefix, *harness.tables(prefix), "--approach", "recommended"]
+    inputs = [*harness.inputs(prefix), "--approach", "recommended"]
     scan = harness.measure([*ours, "scan", *inputs, "--out", out, *common])
     found = harness.measure([*ours, "loci", out, "--approach", "recommended", *common])
     signals = [line.split("\t")[2] for line in (out / "loci.tsv").read_text().splitlines()[1:]]

@@ -89,7 +89,7 @@ def dense(options: argparse.Namespace) -> None:
         harness.print_row("dense, six approaches", six, "", "")
     with multiprocessing.Pool(1) as pool:
         for path in results:
-            if (found := pool.apply(agreement, (options.directory / "out", path))) < 0.999:
+            if (found := pool.apply(agreement, (harness.results(options) / "out", path))) < 0.999:
                 print(f"{path}: its p-values correlate with ours at only {found:.4f}", file=sys.stderr)
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import harness
-from benchmarks.harness import Timing, print_row, ratio, tables, time_ours, time_plink2
+from benchmarks.harness import Timing, inputs, print_row, ratio, time_ours, time_plink2
 from benchmarks.workloads import Workload, write_workload
 
 PANELS = {
@@ -63,10 +63,6 @@ print((time.perf_counter() - start) * share)
 """
 
 
-def inputs(prefix: Path) -> list[object]:
-    return ["--bfile", prefix, *tables(prefix)]
-
-
 def panel(options: argparse.Namespace, name: str, complete: bool = False) -> tuple[Path, Workload]:
     work = PANELS[name]
     work = replace(
@@ -104,7 +100,7 @@ def printed_time(options: argparse.Namespace, *command: object) -> Timing:
 
 
 def print_peer(case: str, ours: Timing, peer: Timing) -> None:
-    print_row(case, ours, f"{peer.seconds:.1f} s", f"{peer.seconds / ours.seconds:.2f}")
+    print_row(case, ours, f"{peer.seconds:.1f} s", ratio(peer, ours))
 
 
 def beside_tensorqtl(options: argparse.Namespace, prefix: Path, mode: str, ours: Timing) -> None:

@@ -7,11 +7,11 @@ from benchmarks import harness
 
 def main() -> None:
     options = harness.parser(__doc__, ["cohort"]).parse_args()
-    out = options.directory / "out"
+    out = harness.results(options) / "out"
     harness.print_header("Workload", "report", "plink2 --glm", "PLINK 2 / report", "report.html")
     for name in options.cases:
         prefix = harness.workload(name, options.directory, options.scale)
-        inputs = ["--bfile", prefix, *harness.tables(prefix)]
+        inputs = harness.inputs(prefix)
         ours = [sys.executable, "-m", "gwas2stage"]
         harness.measure([*ours, "scan", *inputs, "--threads", options.threads, "--out", out, "--overwrite"])
         report = harness.median_run([*ours, "report", out], options.repeats)

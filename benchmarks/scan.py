@@ -6,15 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import harness
-from benchmarks.harness import print_row, ratio, tables, time_ours, time_plink2
+from benchmarks.harness import inputs, print_row, ratio, tables, time_ours, time_plink2
 
 MAIN = ("biobank", "array", "sequence", "cohort", "traits", "traits-complete", "small")
 WINDOWS = "5000,10000,50000"
 Words = list[object]
-
-
-def inputs(prefix: Path) -> Words:
-    return ["--bfile", prefix, *tables(prefix)]
 
 
 def lines_of(path: str) -> list[str]:
