@@ -10,8 +10,9 @@ demo: .venv/installed-demo
 		--polygenic --out demo --overwrite
 	$(BIN)/gwas2stage report demo
 
+# There is a process more than two cores need, since some tests mostly wait.
 test: .venv/installed-test
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal
 
 lint: .venv/installed-lint .venv/installed-test
 	$(BIN)/ruff check .

@@ -23,7 +23,6 @@ import os
 import re
 import secrets
 import shutil
-import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -31,6 +30,8 @@ from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 from typing import Any
+
+import deflate
 
 from gwas2stage.errors import InputError
 from gwas2stage.files import Checksum, checksum, replacing, sync, uninterrupted
@@ -149,7 +150,7 @@ class Workspace:
         for folder in (self._states, self.parts_folder(state)):
             folder.mkdir(parents=True, exist_ok=True)
         text = json.dumps(state.record.to_json()).encode()
-        state.record_crc32 = zlib.crc32(text)
+        state.record_crc32 = deflate.crc32(text)
         with self.in_use(state):
             with replacing(self._record_path(state.record_crc32)) as temporary:
                 temporary.write_bytes(text)
@@ -174,17 +175,17 @@ class Workspace:
     def save(self, state: ShardState) -> None:
         text = json.dumps(vars(state) | {"record": None}).encode()
         with replacing(self.state_path(state.shard)) as temporary:
-            temporary.write_bytes(b'{"crc32": %d, "state": %b}' % (zlib.crc32(text), text))
+            temporary.write_bytes(b'{"crc32": %d, "state": %b}' % (deflate.crc32(text), text))
 
     def load(self, shard: Shard) -> ShardState | None:
         """A shard's state, or None if it is absent or damaged."""
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             saved = json.loads(self.state_path(shard).read_bytes())
-            if zlib.crc32(json.dumps(state := saved["state"]).encode()) == saved["crc32"]:
+            if deflate.crc32(json.dumps(state := saved["state"]).encode()) == saved["crc32"]:
                 for kind in ("parts", "tallies"):
                     state[kind] = {name: Checksum(*numbers) for name, numbers in state[kind].items()}
                 text = self._record_path(state["record_crc32"]).read_bytes()
-                if zlib.crc32(text) == state["record_crc32"]:
+                if deflate.crc32(text) == state["record_crc32"]:
                     record = RunRecord.from_json(json.loads(text))
                     return ShardState(**state | {"shard": shard, "record": record})
         return None
