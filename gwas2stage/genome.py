@@ -17,6 +17,8 @@ UNPLACED = "0"
 # By build, the last position of PAR1 and the first of PAR2 on X.
 PAR_BOUNDS = {"hg19": (2_699_520, 154_931_044), "hg38": (2_781_479, 155_701_383)}
 AFTER_AUTOSOMES = ("X", "Y", "XY", "MT")  # PLINK numbers these on from the last autosome.
+UNORDERED = 2, 0  # The `chromosome_order` of any other name.
+Span = tuple[int, int]  # Two positions, both included.
 _SYNONYMS = {"PAR1": "XY", "PAR2": "XY", "M": "MT"}
 
 
@@ -37,6 +39,23 @@ def _bare(name: str) -> str:
 def _number(bare: str) -> int:
     """Zero for a name that is no number."""
     return int(bare) if bare.isdecimal() and len(bare) < 19 else 0
+
+
+def chromosome_order(name: str) -> tuple[int, int]:
+    """A sorting key for canonical names: the numbers, then X, Y, XY and MT, and then all others alike."""
+    if number := _number(name):
+        return 0, number
+    return (1, AFTER_AUTOSOMES.index(name)) if name in AFTER_AUTOSOMES else UNORDERED
+
+
+def united(spans: Iterable[Span], gap: int = 0) -> list[Span]:
+    """Return the spans in order, with those that overlap or are within `gap` made one."""
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1] + gap:
+            start, end = merged[-1][0], max(end, merged.pop()[1])
+        merged.append((start, end))
+    return merged
 
 
 def encode_chromosomes(column: pa.ChunkedArray) -> tuple[list[str], Ints]:

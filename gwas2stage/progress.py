@@ -16,6 +16,10 @@ _SECONDS_BETWEEN_BARS = 0.2
 _SECONDS_BETWEEN_LINES = 30.0
 
 
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return ("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage()

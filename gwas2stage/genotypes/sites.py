@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from gwas2stage.arrays import Ints, evenly_spaced, texts, to_arrow, to_numpy
 from gwas2stage.errors import InputError
-from gwas2stage.genome import PAR_BOUNDS, Genome
+from gwas2stage.genome import PAR_BOUNDS, Genome, united
 from gwas2stage.genotypes import workers
 from gwas2stage.genotypes.coding import HALF_CALLED
 from gwas2stage.genotypes.selection import within
@@ -60,7 +60,7 @@ class StaleIndexError(Exception):
     """An index is damaged, or was made for another file."""
 
 
-Span = tuple[Contig, int, int]  # Its first and last positions.
+ContigSpan = tuple[Contig, int, int]  # Its first and last positions.
 
 
 def _split(contigs: list[Contig], end: int, parts: int) -> list[list[Region]]:
@@ -76,17 +76,6 @@ def _split(contigs: list[Contig], end: int, parts: int) -> list[list[Region]]:
                 shares[owner].append(Region(contig.name, start, stop))
                 start = stop + 1
     return shares
-
-
-def _united(given: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Spans that overlap or meet become one."""
-    spans: list[tuple[int, int]] = []
-    for start, end in sorted(given):
-        if spans and start <= spans[-1][1]:
-            spans[-1] = spans[-1][0], max(end, spans[-1][1])
-        else:
-            spans.append((start, end))
-    return spans
 
 
 def _vote(ploidies: Ints) -> Ints:
@@ -153,7 +142,7 @@ class SiteSource(Source):
         """The sites from the record at `offset` to the end of the file."""
 
     @abstractmethod
-    def _sites_in(self, spans: Sequence[Span]) -> Iterator[Site]:
+    def _sites_in(self, spans: Sequence[ContigSpan]) -> Iterator[Site]:
         """The sites of spans that do not overlap, in file order, by the index."""
 
     @abstractmethod
@@ -224,7 +213,7 @@ class SiteSource(Source):
         spans = [
             (contig, start, end)
             for contig in indexed[0]
-            for start, end in _united(wanted.get(self.genome.canonical(contig.name), []))
+            for start, end in united(wanted.get(self.genome.canonical(contig.name), []))
         ]
         try:
             return list(self._tables(islice(self._sites_in(spans), most)))

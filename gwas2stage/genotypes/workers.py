@@ -12,10 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 from typing import Concatenate, ParamSpec, TypeVar
-
-from gwas2stage.errors import InputError
 
 SHARED_BYTES = 2**25  # Only the pages in use take memory.
 
@@ -128,8 +125,3 @@ def _serve(descriptor: int) -> None:
 
 if __name__ == "__main__":
     _serve(int(sys.argv[1]))
-
-
-def require(extra: str, *modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise InputError(f"reading {extra.upper()} needs an extra: pip install 'gwas2stage[{extra}]'")

@@ -10,22 +10,22 @@ from typing import Any
 import pyarrow as pa
 
 from gwas2stage.commands.loci.genes import Genes
-from gwas2stage.commands.loci.genotypes import Stretch, TraitGenotypes
+from gwas2stage.commands.loci.genotypes import TraitGenotypes, Variants
 from gwas2stage.commands.loci.locus import Locus, resolve
 from gwas2stage.commands.loci.options import GROUPS, LociOptions, MovedOptions
 from gwas2stage.commands.loci.origin import Origin, reopened
-from gwas2stage.commands.loci.regions import Hits, Records, Span, check_hits, clump, join_shadows, read_hits
+from gwas2stage.commands.loci.regions import Hits, Records, check_hits, clump, join_shadows, read_hits
 from gwas2stage.engine.blocks import Blocks, Treatment
 from gwas2stage.engine.request import Request
 from gwas2stage.errors import InputError
-from gwas2stage.genome import AFTER_AUTOSOMES
+from gwas2stage.genome import Span, chromosome_order
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
 from gwas2stage.lazy import lazy
 from gwas2stage.options.declare import refuse_unknown
 from gwas2stage.options.run import CommonOptions
 from gwas2stage.products import choose_kernel
-from gwas2stage.progress import Progress, log, messages
+from gwas2stage.progress import Progress, counted, log, messages
 from gwas2stage.record import RunRecord
 from gwas2stage.resources import allowed_cpus, thread_limit
 from gwas2stage.results.finished import Results, check_trait
@@ -69,13 +69,6 @@ def _threshold(results: Results, options: LociOptions) -> float:
     return threshold
 
 
-def _genome_order(name: str) -> tuple[int, int, str]:
-    """Numbers, then X, Y, XY and MT, then other names."""
-    if name.isdecimal():
-        return 0, len(name), name
-    return 1, (*AFTER_AUTOSOMES, name).index(name), name
-
-
 def _origins(run: RunRecord, hits: AllHits) -> list[tuple[Origin, AllHits]]:
     """Return the run, or each of those that were joined into it, with its share of the hits if it has any."""
     if not run.joined:
@@ -88,7 +81,7 @@ def _origins(run: RunRecord, hits: AllHits) -> list[tuple[Origin, AllHits]]:
             if (found := {trait: hits[name][trait] for trait in hits.get(name, {}).keys() & part.traits})
         }
         shares += [(part, own)] if own else []
-    return sorted(shares, key=lambda share: min(map(_genome_order, share[1])))
+    return sorted(shares, key=lambda share: min(map(chromosome_order, share[1])))
 
 
 @dataclass(frozen=True)
@@ -112,7 +105,7 @@ class _Search:
         request, source = self.request, self.source
         count = sum(len(hits.positions) for traits in self.hits.values() for hits in traits.values())
         kernel = choose_kernel(source, request.run.kernel, count * _VARIANTS_PER_HIT)
-        for name in sorted(self.hits, key=_genome_order):
+        for name in sorted(sorted(self.hits), key=chromosome_order):
             blocks = Blocks(source, kernel, self.study, [name])
             for model in self.study.models_for(name):
                 if model.trait in self.hits[name]:
@@ -121,10 +114,10 @@ class _Search:
                     yield name, model.trait, TraitGenotypes(blocks, treatment, *settings)
 
     def _records(self, spans: Mapping[tuple[str, str], list[Span]]) -> Records:
-        united = {
+        wanted = {
             name: [span for trait in own for span in spans[name, trait]] for name, own in self.hits.items()
         }
-        return Records(self.source, self.selection, united)
+        return Records(self.source, self.selection, wanted)
 
     def _spans(self) -> dict[tuple[str, str], list[Span]]:
         """Return the loci of each chromosome and trait."""
@@ -135,7 +128,7 @@ class _Search:
         }
         records, checked = self._records(spans), set()
         for name, trait, genotypes in self._traits():
-            stretch = Stretch(genotypes, records.within(name, spans[name, trait]))
+            stretch = Variants(genotypes, records.within(name, spans[name, trait]))
             check_hits(stretch, self.hits[name][trait], f"{trait!r} at {name}")
             spans[name, trait] = clump(stretch, self.threshold, self.options)
             checked.add((name, trait))
@@ -167,7 +160,7 @@ class _Search:
             if len(found) < 2:
                 return found
             leads = pa.concat_tables(locus.leads for locus in found.values()).sort_by("locator")
-            spans = join_shadows(Stretch(genotypes, leads), list(found), self.threshold, self.options)
+            spans = join_shadows(Variants(genotypes, leads), list(found), self.threshold, self.options)
             if len(spans) == len(found):
                 return found
             if not records.cover(name, spans):
@@ -207,8 +200,8 @@ def _tell(results: Results, writer: LociWriter, options: LociOptions, threshold:
     if results.run.permutation_seed is not None:
         log.warning("the trait was permuted, so these are null results")
     log.info(
-        f"Wrote {results.directory / LOCI}: {len(writer.signals):,} signals in"
-        f" {len(writer.row_groups):,} loci, at p < {threshold:g}. `gwas2stage report` now draws them"
+        f"Wrote {results.directory / LOCI}: {counted(len(writer.signals), 'signal')} in"
+        f" {counted(len(writer.row_groups), 'locus', 'loci')}, at p < {threshold:g}. `gwas2stage report` now draws them"
     )
 
 

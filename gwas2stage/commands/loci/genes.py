@@ -8,10 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gwas2stage.arrays import Ints
-from gwas2stage.commands.loci.regions import joined
-from gwas2stage.errors import InputError
-from gwas2stage.genome import Genome
-from gwas2stage.genotypes.workers import require
+from gwas2stage.errors import InputError, require
+from gwas2stage.genome import Genome, united
 from gwas2stage.text.lines import BLANKS, TextFile, split, unpacked_name
 from gwas2stage.text.tables import listing
 
@@ -108,7 +106,7 @@ class Genes:
             own[transcript or place] = min(start, gene.start), max(end, gene.end)
         self._genes: dict[str, list[Gene]] = defaultdict(list)
         for (chromosome, name, strand), own in spans.items():  # Transcripts that overlap are one gene.
-            self._genes[chromosome] += [Gene(name, *span, strand) for span in joined(own.values())]
+            self._genes[chromosome] += [Gene(name, *span, strand) for span in united(own.values())]
         self._ends = {}
         for chromosome, genes in self._genes.items():
             genes.sort(key=lambda gene: gene.start)

@@ -15,7 +15,7 @@ from gwas2stage.genotypes.source import Block
 from gwas2stage.models.null import Fits
 from gwas2stage.options.run import TestOptions
 from gwas2stage.products.alleles import count_alleles, recoded
-from gwas2stage.products.interface import TOTAL, Weights, mean_of
+from gwas2stage.products.interface import Weights, products_about
 from gwas2stage.resources import allowed_memory
 from gwas2stage.scores.projection import COLLINEAR_SHARE
 from gwas2stage.scores.scorer import Scorer
@@ -81,9 +81,7 @@ class TraitGenotypes:
         parts = [np.empty((columns.shape[1], 0))]
         for block in blocks:
             (reading,) = panels.read(block)
-            sums, moments = reading.products.sums[:, : columns.shape[1]], reading.moments
-            observed_weights = reading.products.totals[: columns.shape[1], None] - sums[1:].sum(axis=0)
-            parts.append(sums[0] - observed_weights * mean_of(moments.sums[TOTAL], moments.observed))
+            parts.append(products_about(reading, reading.moments.mean, slice(columns.shape[1])))
         return np.hstack(parts)
 
     def sums(self, scores: Floats, variances: Floats, covariances: Callable[[int], Floats]) -> LocusSums:
@@ -105,7 +103,7 @@ class Linkage:
     r2: Floats  # The squared correlation of the dosages, with no adjustment.
 
 
-class Stretch:
+class Variants:
     """It holds those of some variants that the scan could test and that pass the filters, in file order."""
 
     def __init__(self, genotypes: TraitGenotypes, records: pa.Table) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.arrays import Floats, Ints, to_arrow
-from gwas2stage.commands.loci.genotypes import Stretch, TraitGenotypes
+from gwas2stage.commands.loci.genotypes import TraitGenotypes, Variants
 from gwas2stage.results.schema import numbers
 from gwas2stage.results.tables.loci import STATISTICS, STEPS, VARIANT
 from gwas2stage.stats.signals import Tests, credible_set, posteriors, select_signals
@@ -32,7 +32,7 @@ def _label(variant: dict[str, Any]) -> str:
     return variant["id"] if variant["id"] not in ("", ".") else ":".join(str(variant[part]) for part in parts)
 
 
-def _step(stretch: Stretch, signals: list[int], step: int, probabilities: list[Floats]) -> pa.Table:
+def _step(stretch: Variants, signals: list[int], step: int, probabilities: list[Floats]) -> pa.Table:
     """The tests beside the first `step` signals, with the LD and the credible set of the next."""
     tests, variants = stretch.sums.given(signals[:step]), np.arange(len(stretch.locators))
     r2 = posterior = np.full(len(variants), np.nan)
@@ -57,7 +57,7 @@ def resolve(
     genotypes: TraitGenotypes, records: pa.Table, threshold: float, most_signals: int
 ) -> Locus | None:
     """Find the signals among a locus's variants. Rounding may leave a hit at the threshold with none."""
-    stretch = Stretch(genotypes, records)
+    stretch = Variants(genotypes, records)
     if not (signals := select_signals(stretch.sums, threshold, most_signals)):
         return None
     probabilities = [

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gwas2stage.arrays import Floats, Ints, to_arrow, to_numpy
-from gwas2stage.commands.loci.genotypes import Stretch
+from gwas2stage.commands.loci.genotypes import Variants
 from gwas2stage.commands.loci.options import LociOptions
 from gwas2stage.errors import InputError
-from gwas2stage.genome import UNPLACED
+from gwas2stage.genome import UNPLACED, Span, united
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import VARIANT_SCHEMA, Source
 from gwas2stage.options.genotypes import Region
@@ -21,7 +21,6 @@ from gwas2stage.progress import log
 from gwas2stage.results.finished import CARRIER_COUNTS, Results, shareable, stream
 from gwas2stage.results.tables import scheme_of
 
-Span = tuple[int, int]  # Both ends are included.
 _LISTED_GAP = 100_000  # Spans this close are looked up as one, since each look-up has a cost.
 _EXPLAINED_SHARE = 0.5  # A lead whose LD alone would give a hit this much of its z score takes that hit in.
 _NEARBY = 10_000_000  # Further apart, only signals are compared, so the work does not grow with all pairs.
@@ -82,21 +81,11 @@ def read_hits(
     return hits
 
 
-def joined(spans: Iterable[Span], gap: int = 0) -> list[Span]:
-    """Return the spans in order, with those that overlap or are within `gap` made one."""
-    merged: list[Span] = []
-    for start, end in sorted(spans):
-        if merged and start <= merged[-1][1] + gap:
-            start, end = merged[-1][0], max(end, merged.pop()[1])
-        merged.append((start, end))
-    return merged
-
-
 class Records:
     """It lists the run's variants in some spans of each chromosome, in one pass over the file."""
 
     def __init__(self, source: Source, selection: VariantSelection, spans: Mapping[str, Iterable[Span]]):
-        self._spans = {name: joined(own, _LISTED_GAP) for name, own in spans.items()}
+        self._spans = {name: united(own, _LISTED_GAP) for name, own in spans.items()}
         regions = [
             Region(spelling, *span)
             for name, own in self._spans.items()
@@ -116,7 +105,7 @@ class Records:
 
     def cover(self, chromosome: str, spans: Iterable[Span]) -> bool:
         """Return whether every variant of the spans was listed."""
-        return joined([*self._spans[chromosome], *spans]) == self._spans[chromosome]
+        return united([*self._spans[chromosome], *spans]) == self._spans[chromosome]
 
     def within(self, chromosome: str, spans: Iterable[Span]) -> pa.Table:
         """Return the records in some spans that do not overlap, in file order."""
@@ -125,7 +114,7 @@ class Records:
         return table.take(to_arrow(np.concatenate([np.arange(*pair) for pair in edges]))).sort_by("locator")
 
 
-def check_hits(stretch: Stretch, hits: Hits, where: str) -> None:
+def check_hits(stretch: Variants, hits: Hits, where: str) -> None:
     """The strongest variant at each hit's position must give what it gave in the run."""
     places, tests = np.unique(hits.positions), stretch.sums.given([])
     then, now = np.zeros((2, len(places)))
@@ -139,7 +128,7 @@ def check_hits(stretch: Stretch, hits: Hits, where: str) -> None:
         )
 
 
-def clump(stretch: Stretch, threshold: float, options: LociOptions) -> list[Span]:
+def clump(stretch: Variants, threshold: float, options: LociOptions) -> list[Span]:
     """Return the loci of the hits among some variants.
 
     The strongest hit that is still free takes in the free hits nearby that are in LD with it, and its close
@@ -159,10 +148,10 @@ def clump(stretch: Stretch, threshold: float, options: LociOptions) -> list[Span
         free[members] = False
         first, last = int(positions[members].min()), int(positions[members].max())
         spans.append((max(first - options.flank, 1), last + options.flank))
-    return joined(spans)
+    return united(spans)
 
 
-def join_shadows(leads: Stretch, spans: list[Span], threshold: float, options: LociOptions) -> list[Span]:
+def join_shadows(leads: Variants, spans: list[Span], threshold: float, options: LociOptions) -> list[Span]:
     """Return the loci, with each joined to any other whose signals explain one of its `leads` away."""
     sums, positions, bridges = leads.sums, leads.positions, []
     alone = sums.given([])
@@ -173,4 +162,4 @@ def join_shadows(leads: Stretch, spans: list[Span], threshold: float, options: L
         shadows = ~own & (alone.p_value < threshold) & ~(beside.p_value < threshold) & ~kept
         shadows &= np.maximum(start - positions, positions - end) <= (options.ld_window or np.inf)
         bridges += [(min(start, place), max(end, place)) for place in positions[shadows].tolist()]
-    return joined([*spans, *bridges])
+    return united([*spans, *bridges])

@@ -15,7 +15,7 @@ from gwas2stage.engine.finish import finish
 from gwas2stage.engine.workspace import ShardState, Workspace, remove
 from gwas2stage.errors import InputError
 from gwas2stage.files import Checksum, sync
-from gwas2stage.genome import AFTER_AUTOSOMES
+from gwas2stage.genome import UNORDERED, chromosome_order
 from gwas2stage.options.run import Shard
 from gwas2stage.progress import log
 from gwas2stage.record import RunRecord
@@ -26,12 +26,9 @@ from gwas2stage.results.tally import Counts, OpenTally
 from gwas2stage.results.tally_files import write_tallies
 
 
-def _place(run: Run) -> tuple[bool, int, str]:
+def _place(run: Run) -> tuple[tuple[int, int], str]:
     """Where the run starts in the genome, since a shell lists chr10 before chr2."""
-    numbers = {name: 10**6 + index for index, name in enumerate(AFTER_AUTOSOMES)}
-    numbers |= {name: int(name) for name in run.chromosomes if name.isdecimal()}
-    places = ((name not in numbers, numbers.get(name, 0), name) for name in run.chromosomes)
-    return min(places, default=(True, 0, ""))
+    return min(((chromosome_order(name), name) for name in run.chromosomes), default=(UNORDERED, ""))
 
 
 def _copy_parts(run: Run, groups: Sequence[int], shards: Iterator[int], folder: Path) -> Iterator[str]:

@@ -10,9 +10,7 @@ from gwas2stage.errors import InputError
 from gwas2stage.genotypes.source import Stretch
 from gwas2stage.options.run import Shard
 from gwas2stage.progress import log
-from gwas2stage.record import (
-    RunRecord,
-)
+from gwas2stage.record import RunRecord
 from gwas2stage.results.finished import Results
 
 

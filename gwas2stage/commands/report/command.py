@@ -12,7 +12,7 @@ from typing import Any
 
 from gwas2stage.commands.report.drawing import Gallery
 from gwas2stage.commands.report.families import families_of
-from gwas2stage.commands.report.markup import SORTING, Html, counted, join, note, short, tag
+from gwas2stage.commands.report.markup import SORTING, Html, join, note, short, tag
 from gwas2stage.commands.report.options import MOST_SECTIONS, PANEL_SECTIONS, ReportOptions
 from gwas2stage.commands.report.sections import model
 from gwas2stage.commands.report.sections.loci import TraitLoci
@@ -20,7 +20,7 @@ from gwas2stage.commands.report.sections.overview import Overview
 from gwas2stage.commands.report.trait import TraitSection
 from gwas2stage.errors import InputError
 from gwas2stage.options.declare import refuse_unknown
-from gwas2stage.progress import Progress, log, messages
+from gwas2stage.progress import Progress, counted, log, messages
 from gwas2stage.record import RunRecord
 from gwas2stage.results.finished import Results, check_trait
 from gwas2stage.results.report_files import FIGURES, REPORT, check_replaceable, signature, write_report

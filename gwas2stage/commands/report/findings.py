@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from gwas2stage.commands.report.digest import ALL, LEAST_TAIL_DEPARTURE, Digest
-from gwas2stage.commands.report.markup import counted, listed
+from gwas2stage.commands.report.markup import listed
+from gwas2stage.progress import counted
 from gwas2stage.record import TraitRecord
 from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
 

@@ -9,10 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gwas2stage.arrays import Floats, Ints, to_numpy
-from gwas2stage.genome import Genome, encode_chromosomes
+from gwas2stage.genome import UNORDERED, Genome, chromosome_order, encode_chromosomes
 from gwas2stage.results.finished import Results, stream
 
-_AFTER_AUTOSOMES = {"X": 1, "Y": 2, "XY": 3, "MT": 4}
 _FEW_CONTIGS, _SPANNING_GROUPS = 30, 300
 _CHARACTER_SHARE, _LONGEST_LABEL = 0.0072, 14  # Of the page's width; and in characters.
 
@@ -25,10 +24,6 @@ def spanning(results: Results, position: str) -> Iterator[pa.Table]:
 def _contigs(table: pa.Table) -> tuple[list[str], Ints]:
     """A set that spans chromosomes has the empty name."""
     return encode_chromosomes(table["chromosome"].fill_null(""))
-
-
-def _natural_order(name: str) -> tuple[int, int]:
-    return (0, int(name)) if name.isdecimal() and int(name) else (_AFTER_AUTOSOMES.get(name, 5), 0)
 
 
 class GenomeAxis:
@@ -46,10 +41,11 @@ class GenomeAxis:
                 if name and low <= high:
                     before = extents.get(key := self._canonical(name), (low, high, name))
                     extents[key] = min(low, before[0]), max(high, before[1]), before[2]
-        order = sorted(extents, key=_natural_order)
+        order = sorted(extents, key=chromosome_order)
         self._numbers = {key: number for number, key in enumerate(order)}
         self.labels = [
-            extents[key][2].removeprefix("chr") if _natural_order(key)[0] == 5 else key for key in order
+            extents[key][2].removeprefix("chr") if chromosome_order(key) == UNORDERED else key
+            for key in order
         ]
         self.lows = np.array([extents[key][0] for key in order])
         self.spans = np.array([extents[key][1] for key in order]) - self.lows

@@ -85,10 +85,6 @@ def column_label(name: str) -> Html:
     return tag("span", approach_label(name), class_="stacked")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(items: Iterable[str]) -> str:
     *first, last = items
     return f"{', '.join(first)} and {last}" if first else last

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gwas2stage.arrays import Bools, Ints, to_numpy
 from gwas2stage.errors import InputError
-from gwas2stage.genome import Genome
+from gwas2stage.genome import Genome, chromosome_order
 from gwas2stage.progress import log
 from gwas2stage.record import Position, TraitRecord
 from gwas2stage.text.lines import shown
@@ -79,10 +79,10 @@ def place_traits(
             f"{len(unplaced):,} traits have no position in {path}, nor cis tests: {listing(unplaced)}"
         )
 
-    def place(trait: str) -> tuple[bool, str, int]:
+    def place(trait: str) -> tuple[bool, tuple[int, int], str, int]:
         at = models[trait].position
         name = _along(at.chromosome) if at else ""
-        return not at, name.zfill(4) if name.isdecimal() else name, at.start if at else 0
+        return not at, chromosome_order(name), name, at.start if at else 0
 
     return {trait: models[trait] for trait in sorted(models, key=place)}
 

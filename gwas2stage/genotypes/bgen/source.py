@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from gwas2stage.arrays import Ints, texts
-from gwas2stage.errors import InputError
+from gwas2stage.errors import InputError, require
 from gwas2stage.genotypes.bgen import decoding
 from gwas2stage.genotypes.bgen.records import BgenFile, list_simple
 from gwas2stage.genotypes.sample_files import read_oxford_sample
-from gwas2stage.genotypes.sites import Contig, Site, SiteSource, Span, StaleIndexError
+from gwas2stage.genotypes.sites import Contig, ContigSpan, Site, SiteSource, StaleIndexError
 from gwas2stage.genotypes.source import DosageBlock, gather_flags
 from gwas2stage.genotypes.sparse import Lister
-from gwas2stage.genotypes.workers import require
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import SampleIds, unsexed
 
@@ -132,7 +131,7 @@ class BgenSource(SiteSource):
             contigs = [_contig(database, name, landmarks) for name in names]
         return sorted(contigs, key=lambda contig: contig.offsets[0]), size
 
-    def _sites_in(self, spans: Sequence[Span]) -> Iterator[Site]:
+    def _sites_in(self, spans: Sequence[ContigSpan]) -> Iterator[Site]:
         assert self._index
         query = (
             "SELECT file_start_position, position, ? FROM Variant"

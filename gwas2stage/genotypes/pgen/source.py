@@ -14,14 +14,13 @@ import pyarrow.compute as pc
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gwas2stage.arrays import Bools, Bytes, Ints, to_arrow, to_numpy
-from gwas2stage.errors import InputError
+from gwas2stage.errors import InputError, require
 from gwas2stage.genotypes.coding import pack_counts, recode_counts
 from gwas2stage.genotypes.pgen import header as pgen_header
 from gwas2stage.genotypes.records import read_chr_set, read_variants
 from gwas2stage.genotypes.sample_files import read_psam
 from gwas2stage.genotypes.source import Block, DosageBlock, PackedBlock, Source, variant_table
 from gwas2stage.genotypes.sparse import Lister
-from gwas2stage.genotypes.workers import require
 from gwas2stage.options.genotypes import Region
 
 _ENDINGS = ".pgen", ".pvar", ".psam", ".pvar.zst"

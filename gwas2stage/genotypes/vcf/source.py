@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from gwas2stage.arrays import Ints, texts
-from gwas2stage.errors import InputError
+from gwas2stage.errors import InputError, require
 from gwas2stage.genome import Genome
 from gwas2stage.genotypes.coding import bed_rows
-from gwas2stage.genotypes.sites import Contig, Site, SiteSource, Span, StaleIndexError
+from gwas2stage.genotypes.sites import Contig, ContigSpan, Site, SiteSource, StaleIndexError
 from gwas2stage.genotypes.source import Block, PackedBlock, gather_flags
 from gwas2stage.genotypes.sparse import Lister
 from gwas2stage.genotypes.vcf import decoding as vcf_decoding
@@ -22,7 +22,7 @@ from gwas2stage.genotypes.vcf.bgzf import BgzfFile, Cursor, read_index
 from gwas2stage.genotypes.vcf.biallelic import fill_simple
 from gwas2stage.genotypes.vcf.decoding import STEPS, Batch, Wanted
 from gwas2stage.genotypes.vcf.records import TextRecords, open_records
-from gwas2stage.genotypes.workers import Worker, require, warm_up
+from gwas2stage.genotypes.workers import Worker, warm_up
 from gwas2stage.options.genotypes import MAX_POSITION
 from gwas2stage.samples.ids import FEMALE, MALE, unsexed
 
@@ -81,7 +81,7 @@ class VcfSource(SiteSource):
     def _offset_of_byte(self, address: Ints) -> Ints:
         return address << 16
 
-    def _sites_in(self, spans: Sequence[Span]) -> Iterator[Site]:
+    def _sites_in(self, spans: Sequence[ContigSpan]) -> Iterator[Site]:
         for contig, start, end in spans:
             landmark = max(int(np.searchsorted(contig.bounds, start)) - 1, 0)
             before = -MAX_POSITION

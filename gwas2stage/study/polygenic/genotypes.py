@@ -32,6 +32,7 @@ from gwas2stage.products.packed.panels import Counter
 from gwas2stage.products.packed.residuals import BLOCK_VARIANTS, PEOPLE_MULTIPLE
 from gwas2stage.progress import Progress, log
 from gwas2stage.resources import allowed_memory, format_bytes
+from gwas2stage.threads import shared_map
 
 MAX_MODEL_VARIANTS = 500_000
 LEAST_CALL_RATE, LEAST_INFO = 0.9, 0.8
@@ -161,9 +162,8 @@ class CallReader:
         def read(span: range) -> _Usable:
             return _usable(self.source, self.samples, counter, locators[span], self.least_maf)
 
-        for first in range(0, len(spans), 4 * self.threads):  # So that few wait in memory.
-            batch = spans[first : first + 4 * self.threads]
-            yield from zip(batch, self.pool.map(read, batch), strict=True)
+        with shared_map(self.threads) as in_order:
+            yield from zip(spans, in_order(read, spans), strict=True)
 
     def _thinned(self, candidates: Candidates, most: int) -> Candidates:
         """So many, evenly spaced, that a little under `most` will prove usable."""

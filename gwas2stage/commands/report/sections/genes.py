@@ -14,7 +14,6 @@ from gwas2stage.commands.report.families import TITLES
 from gwas2stage.commands.report.markup import (
     NOTHING,
     Html,
-    counted,
     estimate,
     join,
     note,
@@ -25,6 +24,7 @@ from gwas2stage.commands.report.markup import (
     tag,
 )
 from gwas2stage.commands.report.sections.calibration import QQ_COLUMNS, lambda_cell, qq_caption, qq_panel
+from gwas2stage.progress import counted
 from gwas2stage.results.finished import shareable_gene_variants
 
 _MOST_MASKS, _MOST_GENES, _MOST_VARIANTS, _OPEN_GENES = 24, 100, 30, 3

@@ -15,7 +15,6 @@ from gwas2stage.commands.report.markup import (
     NOTHING,
     Html,
     cell,
-    counted,
     estimate,
     join,
     note,
@@ -27,6 +26,7 @@ from gwas2stage.commands.report.markup import (
 )
 from gwas2stage.commands.report.sections.leads import Row, variant_cells
 from gwas2stage.plotting import GUIDE_COLOUR, INK
+from gwas2stage.progress import counted
 from gwas2stage.results.tables.loci import Loci
 
 _R2_EDGES = (0.2, 0.4, 0.6, 0.8)
@@ -141,7 +141,7 @@ class TraitLoci:
 
     def sentence(self) -> str:
         loci, signals = self._all["locus"].nunique(), counted(len(self._all), "independent signal")
-        return f"The hits form {loci:,} {'locus' if loci == 1 else 'loci'} with {signals}."
+        return f"The hits form {counted(loci, 'locus', 'loci')} with {signals}."
 
     def table(self) -> Html:
         with_genes = bool(self.signals["nearest_gene"].notna().any())

@@ -13,7 +13,6 @@ from gwas2stage.commands.report.markup import (
     NOTHING,
     Html,
     approach_label,
-    counted,
     join,
     note,
     number,
@@ -21,6 +20,7 @@ from gwas2stage.commands.report.markup import (
     tag,
 )
 from gwas2stage.plotting import INK
+from gwas2stage.progress import counted
 from gwas2stage.record import Estimate, FitRecord, RunRecord, TraitRecord
 
 _MOST_TERMS = 60

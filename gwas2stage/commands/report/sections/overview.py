@@ -17,7 +17,6 @@ from gwas2stage.commands.report.markup import (
     NOTHING,
     Html,
     column_label,
-    counted,
     join,
     note,
     number,
@@ -28,6 +27,7 @@ from gwas2stage.commands.report.markup import (
 from gwas2stage.commands.report.sections.calibration import lambda_cell
 from gwas2stage.lazy import lazy
 from gwas2stage.plotting import APPROACH_COLOURS, INK
+from gwas2stage.progress import counted
 from gwas2stage.results.finished import Results, shareable
 from gwas2stage.results.schema import CIS, VARIANTS
 
