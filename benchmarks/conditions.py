@@ -54,10 +54,8 @@ def tenfold(options: argparse.Namespace) -> None:
 
 
 def api(options: argparse.Namespace) -> None:
-    prefix, out = (
-        harness.workload("biobank", options.directory, options.scale),
-        harness.results(options) / "out",
-    )
+    prefix = harness.workload("biobank", options.directory, options.scale)
+    out = harness.results(options) / "out"
     command = [sys.executable, "-c", API, prefix, out, options.threads]
     report("biobank, Python API", scan(options, "biobank"), harness.median_run(command, options.repeats, out))
 

@@ -44,10 +44,8 @@ def main() -> None:
         genes, inputs = write_genes(prefix), harness.inputs(prefix)
         masks = ["--anno-file", f"{prefix}.anno", "--mask-def", f"{prefix}.masks"]
         choices = ["--max-maf", "0.01,0.001,singleton", "--approach", "recommended"]
-        ours, single = (
-            harness.time_ours(options, "sets", *inputs, *masks, *choices),
-            harness.time_plink2(options, *inputs),
-        )
+        ours = harness.time_ours(options, "sets", *inputs, *masks, *choices)
+        single = harness.time_plink2(options, *inputs)
         cells: list[object] = ["not found", ""]
         if options.regenie:
             command = [options.regenie, "--step", 2, "--bed", prefix, "--ignore-pred", "--bsize", 200, *masks]

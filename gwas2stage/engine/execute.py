@@ -140,10 +140,7 @@ def _run(
     workspace.prepare(state)
     _check_room(request, job, len(record.groups), state.done)
 
-    with (
-        workspace.in_use(state),
-        Progress(work_of(job) - state.done, unit, request.common.quiet) as progress,
-    ):
+    with workspace.in_use(state), Progress(work_of(job) - state.done, unit, request.common.quiet) as progress:
         workspace.save(state)
         sink = Sink(job, workspace, state, part_per_chunk=request.run.chunk_size is not None)
         run_job(job, sink, state.done, request.threads, progress)

@@ -165,10 +165,8 @@ class RecordFile:
         # Arrow gives an empty field for a line's newline, and another if the line is indented.
         starts = to_numpy(split.offsets)
         firsts = starts[:-1] + (to_numpy(pc.binary_length(split.values))[starts[:-1]] == 0)
-        records, widths = (
-            Records(self._path, before + rows + 1, numbers, self._width, split.values, firsts),
-            starts[1:] - 1 - firsts,
-        )
+        records = Records(self._path, before + rows + 1, numbers, self._width, split.values, firsts)
+        widths = starts[1:] - 1 - firsts
         if (odd := np.flatnonzero(widths != self._width)).size:
             raise records.error(odd[0], f"{widths[odd[0]]} fields where {self._width} are expected")
         return records

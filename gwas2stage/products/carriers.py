@@ -113,10 +113,8 @@ class CarrierProduct:
         kinds: list[Floats] = [observed / unit]
         if rest[:, 1].any():
             absent = np.flatnonzero(np.isnan(lists.steps[: lists.ends.max()]))
-            edges, ones = (
-                np.searchsorted(absent, [lists.starts, lists.ends]),
-                np.ones(len(absent), np.float32),
-            )
+            edges = np.searchsorted(absent, [lists.starts, lists.ends])
+            ones = np.ones(len(absent), np.float32)
             kinds.append(self._sums(edges[0], edges[1], lists.samples[absent], ones, 0 * common)[0])
         sums = np.array(kinds, order="C")
         moments = np.array([self._samples - sums[1:, -1].sum(axis=0), sums[0, -1], rest[:, 0] / unit**2])

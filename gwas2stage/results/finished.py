@@ -210,11 +210,7 @@ class Results:
                 column: ["NA"] for column in names if column not in text
             }  # NA is a name like any other.
             table = pd.read_csv(
-                path,
-                sep="\t",
-                dtype=dict.fromkeys(text, str),
-                na_values=missing,
-                keep_default_na=False,
+                path, sep="\t", dtype=dict.fromkeys(text, str), na_values=missing, keep_default_na=False
             )
         for column in text:
             table[column] = table[column].str.replace(r"^'(?=[=+@-].)", "", regex=True)

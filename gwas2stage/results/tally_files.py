@@ -46,10 +46,8 @@ def write_tallies(path: Path, scheme: Scheme, tallies: Iterable[Counts], first_g
     schema = pa.schema(
         {name: pa.large_list(kind) for name, kind in types.items()}, {_FIRST: str(first_group)}
     )
-    options, no_rows = (
-        pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False),
-        pa.nulls(0, row_type),
-    )
+    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
+    no_rows = pa.nulls(0, row_type)
     with (
         pa.OSFile(os.fsencode(path), "wb") as stream,
         pa.ipc.new_file(stream, schema, options=options) as file,

@@ -164,11 +164,9 @@ class CarrierScores:
         """Make each set one variant: everyone's greatest weighted dosage in it. Missing calls are skipped."""
         calls, samples = self.calls, self.calls.shape[1]
         room = np.minimum(sets.sums(np.diff(calls.indptr)[sets.variants]), samples).sum() + 1
-        starts, carriers, values = (
-            np.zeros(len(sets.starts), np.int64),
-            np.empty(room, np.int32),
-            np.empty(room),
-        )
+        starts = np.zeros(len(sets.starts), np.int64)
+        carriers = np.empty(room, np.int32)
+        values = np.empty(room)
         _pool(calls.indptr, calls.indices, calls.data, *sets, np.zeros(samples), starts, carriers, values)
         return self.of(
             self.design, self.fits, _sparse(values[: starts[-1]], carriers[: starts[-1]], starts, samples)

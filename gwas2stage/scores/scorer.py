@@ -171,10 +171,8 @@ class _Batch:
             readings = finer
             variants, coarse = variants[chosen], np.zeros(len(chosen), bool)
             for share, found, weighted in results:
-                own, weighted = (
-                    share.projection.moments(readings[0]),
-                    None if weighted is None else weighted[:, variants],
-                )
+                own = share.projection.moments(readings[0])
+                weighted = None if weighted is None else weighted[:, variants]
                 found.correct(variants, share.scores(readings, own, weighted, coarse, exact_z))
         return {
             index: found.of_fits(fits) for share, found, _ in results for index, fits in share.fits.items()

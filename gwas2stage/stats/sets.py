@@ -140,10 +140,8 @@ class SetTests:
         corners = np.where(np.isnan(self.burden[-1]).ravel(), np.nan, mixtures.corner)
         rows = np.flatnonzero(traces - corners - mixtures.beside / corners > _CANCELLED_SHARE * traces)
         if len(rows):
-            counts, sums = (
-                np.tile(self._sets.sizes, len(units)),
-                self._sums / np.sqrt(self._dispersions * units),
-            )
+            counts = np.tile(self._sets.sizes, len(units))
+            sums = self._sums / np.sqrt(self._dispersions * units)
             log_p = skato_log_p(mixtures.take(rows), counts[rows], self._points.flat[rows], sums.flat[rows])
             result.flat[rows] = (0.0 - log_p) / LN10
         return (result,)

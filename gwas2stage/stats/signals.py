@@ -61,10 +61,8 @@ class LocusSums:
         along, explained = np.linalg.solve(root, rows), np.linalg.solve(root, self.scores[list(signals)])
         unexplained = self.outcome_squares - float(explained @ explained)
         left = self.variances - np.square(along).sum(axis=0)
-        variances, df = (
-            np.where(left > _TESTABLE_SHARE * self.variances, left, np.nan),
-            self.residual_df - len(signals),
-        )
+        variances = np.where(left > _TESTABLE_SHARE * self.variances, left, np.nan)
+        df = self.residual_df - len(signals)
         found = estimate(self.scores - explained @ along, variances, unexplained, df)
         neg_log10 = neg_log10_p(found.wald_t, None if self.normal_reference else df - 1)
         distinct = left > _LEAST_OWN_SHARE * self.variances

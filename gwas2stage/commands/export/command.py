@@ -193,11 +193,9 @@ def export(directory: str | PathLike[str], **keywords: Any) -> Path | list[Path]
     """
     refuse_unknown(keywords, ExportOptions)
     options, results = ExportOptions.among(keywords), Results(directory)
-    exporter, models, targets = (
-        _Exporter(results, options),
-        results.run.null_models,
-        _targets(results, options),
-    )
+    exporter = _Exporter(results, options)
+    models = results.run.null_models
+    targets = _targets(results, options)
     approaches = {trait: _approach(trait, models[trait], options.approach) for trait in targets}
     for out in targets.values():
         for suffix in ("", SIDECAR, *[SSF_METADATA] * (options.format == "ssf")):

@@ -9,11 +9,7 @@ from gwas2stage.errors import UsageError
 from gwas2stage.options.declare import Options, choice, flag, many, number, option, path, required, verbatim
 
 TRAIT_MARK = "{trait}"
-_BUILDS = {
-    "GRCh38": ("38", "hg38"),
-    "GRCh37": ("37", "hg19"),
-    "NCBI36": ("36", "hg18"),
-}
+_BUILDS = {"GRCh38": ("38", "hg38"), "GRCh37": ("37", "hg19"), "NCBI36": ("36", "hg18")}
 
 
 def shared_mac() -> Any:

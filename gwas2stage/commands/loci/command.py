@@ -201,7 +201,8 @@ def _tell(results: Results, writer: LociWriter, options: LociOptions, threshold:
         log.warning("the trait was permuted, so these are null results")
     log.info(
         f"Wrote {results.directory / LOCI}: {counted(len(writer.signals), 'signal')} in"
-        f" {counted(len(writer.row_groups), 'locus', 'loci')}, at p < {threshold:g}. `gwas2stage report` now draws them"
+        f" {counted(len(writer.row_groups), 'locus', 'loci')}, at p < {threshold:g}."
+        " `gwas2stage report` now draws them"
     )
 
 
@@ -211,11 +212,9 @@ def loci(directory: str | PathLike[str], **keywords: Any) -> Results:
     The keywords are the command's options: `loci("results", genes="genes.gtf.gz").loci()`.
     """
     refuse_unknown(keywords, *GROUPS)
-    options, moved, common = (
-        LociOptions.among(keywords),
-        MovedOptions.among(keywords),
-        CommonOptions.among(keywords),
-    )
+    options = LociOptions.among(keywords)
+    moved = MovedOptions.among(keywords)
+    common = CommonOptions.among(keywords)
     results = directory if isinstance(directory, Results) else Results(directory)
     if (run := results.run).table != VARIANTS:
         raise InputError(f"{results.directory} holds set tests, and loci come from a scan's variants")

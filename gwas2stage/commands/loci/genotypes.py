@@ -78,7 +78,7 @@ class TraitGenotypes:
         """Return columns'G for centred dosages G: (columns, variants), from (samples, columns)."""
         pieces: list[tuple[Ints, Floats]] = [(np.arange(len(columns)), columns)]
         panels = self._blocks.kernel.Panels(Weights(self._file_samples, self._samples, pieces, [True], []))
-        parts = [np.empty((columns.shape[1], 0))]
+        parts: list[Floats] = [np.empty((columns.shape[1], 0))]
         for block in blocks:
             (reading,) = panels.read(block)
             parts.append(products_about(reading, reading.moments.mean, slice(columns.shape[1])))

@@ -274,15 +274,11 @@ class SetLayout:
         """Return the MEMBERs of some sets, one set after another."""
         own = self._sets[sets.start : sets.stop]
         places = _spans(own["first"], own["stop"])
-        members, is_named = (
-            np.full(len(places), np.array((0, 0, 0, -1, np.nan), MEMBER)),
-            places >= self._first_named,
-        )
+        members = np.full(len(places), np.array((0, 0, 0, -1, np.nan), MEMBER))
+        is_named = places >= self._first_named
         members[is_named] = self._named_members[places[is_named] - self._first_named]
-        members["set"], members["variant"] = (
-            np.repeat(sets, own["stop"] - own["first"]),
-            self._variants[places],
-        )
+        members["set"] = np.repeat(sets, own["stop"] - own["first"])
+        members["variant"] = self._variants[places]
         return members
 
     def columns(self, first: int, stop: int) -> dict[str, pa.Array]:

@@ -30,10 +30,7 @@ class GridOptions(Options):
 
     title = "Grid"
     errors: tuple[str, ...] = many(
-        "LIST",
-        f"Trait families: {', '.join(ERRORS)}, or zeros-P for P% zeros.",
-        _errors,
-        PAPER_ERRORS,
+        "LIST", f"Trait families: {', '.join(ERRORS)}, or zeros-P for P% zeros.", _errors, PAPER_ERRORS
     )
     n: tuple[int, ...] = many("LIST", "Sample sizes.", number(50, 1e6, whole=True), (10_000,))
     gamma0: tuple[float, ...] = many(

@@ -70,10 +70,8 @@ class Shifts:
 
     def shifted(self, model: NullModel, scores: list[int | None]) -> list[NullModel]:
         """The model under each of the `scores`. None is no score, with the allowance for relatives alone."""
-        places, relatives = (
-            np.searchsorted(self.rows, model.design.rows),
-            self.relatives.among(model.design.rows),
-        )
+        places = np.searchsorted(self.rows, model.design.rows)
+        relatives = self.relatives.among(model.design.rows)
         numbers = [score for score in scores if score is not None and self.used]
         aligned, basis = self.aligned[places], model.design.basis()
         projected: dict[tuple[object, bool], list[Floats]] = {}

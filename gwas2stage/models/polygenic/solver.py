@@ -128,10 +128,8 @@ class Solver:
         spans = [slice(first, first + width) for first in range(0, width * len(chains), width)]
         present = np.repeat(np.transpose([target.present for target in targets]), width, axis=1)
         residuals = calls.residuals(np.hstack([chain.residuals for chain in chains]), present)
-        effects, z = (
-            np.hstack([chain.effects for chain in chains]),
-            np.empty((len(chains), len(variants.sds))),
-        )
+        effects = np.hstack([chain.effects for chain in chains])
+        z = np.empty((len(chains), len(variants.sds)))
         people, shares = present.sum(axis=0), [shrinkage(chain.weights) for chain in chains]
         errors = np.sqrt(np.repeat([_TEMPER * chain.noise for chain in chains], width) / people)
         # The residuals are adjusted only after the pass. Until then this follows what they owe the

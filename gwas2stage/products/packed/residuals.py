@@ -98,10 +98,8 @@ class _Strip:
 
     def times(self, calls: Bytes) -> Ints:
         """The sums against each variant's calls, and in a last row the residuals' own."""
-        sums, rows = (
-            np.zeros((BLOCK_VARIANTS + 1, self._values.shape[1]), np.int32),
-            np.arange(BLOCK_VARIANTS),
-        )
+        sums = np.zeros((BLOCK_VARIANTS + 1, self._values.shape[1]), np.int32)
+        rows = np.arange(BLOCK_VARIANTS)
         addresses = calls.ctypes.data + self._first // 4 + rows * calls.strides[0]
         fastest_product()(self._rounded)(addresses, rows, self._columns, sums)
         sums[-1] = self._totals.reshape(_RUN, -1).sum(axis=0)

@@ -179,11 +179,9 @@ class VariantScheme(Scheme):
             for (trait, approach), tally in zip(record.groups, tallies, strict=True)
         ]
         neg_log10 = np.array([row.get("trait_neg_log_10_p_value", np.nan) for row in rows])
-        approaches, p, q = (
-            np.array([row["approach"] for row in rows]),
-            p_value(neg_log10),
-            np.empty(len(rows)),
-        )
+        approaches = np.array([row["approach"] for row in rows])
+        p = p_value(neg_log10)
+        q = np.empty(len(rows))
         for approach in set(approaches):
             q[approaches == approach] = q_values(p[approaches == approach])
         trait, approach, *lead = (

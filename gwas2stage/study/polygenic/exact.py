@@ -61,11 +61,9 @@ def _describe(mixed: NullModel, variants: int) -> PolygenicRecord:
 
 def _precision(model: NullModel, probes: Floats) -> float:
     """The sum of 1 / se^2 over some (variants, people) `probes`."""
-    rows, basis, fit = (
-        probes[:, model.design.rows].astype(float),
-        model.design.basis(),
-        model.fits[_judged(model)],
-    )
+    rows = probes[:, model.design.rows].astype(float)
+    basis = model.design.basis()
+    fit = model.fits[_judged(model)]
     rows -= rows.mean(axis=1, keepdims=True) + rows @ basis @ basis.T
     return float(np.vdot(rows, weighted_rows(fit, rows)) / fit.dispersion)
 

@@ -94,8 +94,7 @@ def _ratio_panel(
     offsets = (np.arange(len(digest.approaches)) - (len(digest.approaches) - 1) / 2) * 0.13
     strata = _sizeable_strata(digest)
     values = np.array(
-        [[value(item) if item.tested else None for item in row.values()] for row in strata.values()],
-        float,
+        [[value(item) if item.tested else None for item in row.values()] for row in strata.values()], float
     )
     largest = [max(row.values(), key=lambda item: item.tested) for row in strata.values()]
     for place, (low, high) in enumerate(map(chance, largest)):

@@ -243,10 +243,7 @@ class TraitLoci:
                 summary = tag("summary", f"{title}, {lead.chromosome}:{lead.base_pair_location}, ", p_value)
                 yield tag("details", summary, own.show(drawing), open=rank < _OPEN_PLOTS)
             else:
-                links += [
-                    tag("a", f"{lead.locus}: {_name(lead)}", href=own.save(drawing)[0]),
-                    " · ",
-                ]
+                links += [tag("a", f"{lead.locus}: {_name(lead)}", href=own.save(drawing)[0]), " · "]
         if links:
             yield note("The plots of the weaker loci are files beside this page: ", *links[:-1])
         if len(self.leads) > drawn:

@@ -9,16 +9,7 @@ from scipy.special import ndtr
 
 from gwas2stage.approaches import APPROACHES
 from gwas2stage.commands.report.drawing import Drawing
-from gwas2stage.commands.report.markup import (
-    NOTHING,
-    Html,
-    approach_label,
-    join,
-    note,
-    number,
-    table,
-    tag,
-)
+from gwas2stage.commands.report.markup import NOTHING, Html, approach_label, join, note, number, table, tag
 from gwas2stage.plotting import INK
 from gwas2stage.progress import counted
 from gwas2stage.record import Estimate, FitRecord, RunRecord, TraitRecord

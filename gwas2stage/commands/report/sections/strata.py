@@ -41,10 +41,8 @@ def strata_effects(
     differences = np.array(list(map(heterogeneity, betas, errors)))
 
     def draw(figure: Figure) -> None:
-        axes, offsets = (
-            figure.subplots(),
-            (np.arange(len(strata)) - (len(strata) - 1) / 2) * 0.6 / len(strata),
-        )
+        axes = figure.subplots()
+        offsets = (np.arange(len(strata)) - (len(strata) - 1) / 2) * 0.6 / len(strata)
         for index, (label, style) in enumerate(zip(strata, OTHER_MARKS, strict=False)):
             y, reach = np.arange(len(leads)) + offsets[index], 1.96 * errors[:, index]
             axes.errorbar(betas[:, index], y, xerr=reach, ms=4, lw=1, label=short(label, 24), **style)
