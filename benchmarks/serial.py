@@ -16,12 +16,13 @@ from collections import Counter
 from benchmarks import harness, imputed, scan
 
 CASES = ("biobank", "cohort", "traits", "sets", "bgen")
-# A stack counts as the first of these kinds whose marks it has.
-_KINDS = {
-    "idle": ("<module> (gwas2stage/commands", "wait (threading.py", "sync (", "start_writing_out ("),
-    "alone": ("engine/loop.py", "engine/finish.py", "_save (", "Plan.__init__", "SiteSource.variants"),
-    "pool": ("engine/sink.py", "/chunk.py", "genotypes/records.py", "tally_files.py"),
-}
+# A stack counts as the first kind whose marks it has. With one thread, shared work runs in its caller.
+_KINDS = [
+    ("idle", ("<module> (gwas2stage/commands", "wait (threading.py", "sync (", "start_writing_out (")),
+    ("pool", ("_Lines.of (", "RecordFile.read.<locals>", "add_tallies.<locals>.concluded (")),
+    ("alone", ("engine/loop.py", "engine/finish.py", "_save (", "Plan.__init__", "SiteSource.variants")),
+    ("pool", ("engine/sink.py", "/chunk.py")),
+]
 
 
 def samples(options: argparse.Namespace, words: list[object], *flags: str) -> Counter[str]:
@@ -34,7 +35,7 @@ def samples(options: argparse.Namespace, words: list[object], *flags: str) -> Co
     seen = Counter[str]()
     # A stack that changed while it was being read can have any bytes in it.
     for stack, count in re.findall(r"(?m)^(.*) (\d+)$", profile.read_text(errors="replace")):
-        kinds = (kind for kind, marks in _KINDS.items() if any(mark in stack for mark in marks))
+        kinds = (kind for kind, marks in _KINDS if any(mark in stack for mark in marks))
         seen[next(kinds, "idle")] += int(count)
     del seen["idle"]
     return seen

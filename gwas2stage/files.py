@@ -17,7 +17,7 @@ import deflate
 from gwas2stage.errors import InputError
 from gwas2stage.lazy import lazy
 
-_READ_BYTES = 2**18  # They stay in the cache for their checksum.
+_READ_BYTES = 2**20  # They stay in the cache for their checksum.
 
 
 class Pipe(PosixPath):

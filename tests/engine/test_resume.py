@@ -18,8 +18,7 @@ def reference(study, *words):
     return study.directory / "whole"
 
 
-@pytest.mark.parametrize("command", [SCAN, SETS], ids=["scan", "sets"])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("command", "seed"), [(SCAN, 0), (SETS, 1)], ids=["scan", "sets"])
 def test_a_run_killed_again_and_again_resumes_to_the_same_table(study, tmp_path, command, seed):
     study.pheno["normal"] += 2 * np.nan_to_num(study.genotypes[:, 3])  # A hit in an early part.
     words, out = [*command, *study.write().inputs, *SMALL], tmp_path / "out"

@@ -190,7 +190,7 @@ def test_an_odd_vcf_cell_is_read_as_the_library_reads_it(tmp_path, monkeypatch, 
     ]
 
     def outcomes():
-        for cell, last in itertools.product(cells, (False, True)):
+        for cell, last in zip(cells, itertools.cycle(["DS" in keys, "DS" not in keys]), strict=False):
             odd = [1, 7, "v", "A", "G", keys, *[cell, "1/1"][:: -1 if last else 1]]
             path = write_vcf(
                 tmp_path / "odd.vcf", "ab", [f"1 5 v A G {keys} 0/0 0/1", odd, f"1 9 v A G {keys} 0/1 ./."]

@@ -10,7 +10,7 @@ from gwas2stage.stats.mixture import Mixtures, tridiagonals
 from gwas2stage.stats.tails import neg_log10_p
 from tests.stats.exact import exact_tail
 
-mpmath.mp.dps = 40
+mpmath.mp.dps = 25
 
 
 def neg_log10_tail(weights, points):

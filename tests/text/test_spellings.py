@@ -159,12 +159,12 @@ def random_spelling(frame, rng):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_any_mixture_of_spellings_gives_the_same_result(study, seed, monkeypatch):
-    clean, rng = study.scan(), np.random.default_rng(seed)
+    clean, rng = study.scan("--approach", APPROACH), np.random.default_rng(seed)
     for _ in range(8):
         monkeypatch.setattr(text, "_PIECE_BYTES", int(rng.choice([100, 1000, 10**6])))
         (study.directory / "pheno.tsv").write_bytes(random_spelling(study.pheno, rng))
         (study.directory / "covar.tsv").write_bytes(random_spelling(study.covar, rng))
-        assert_same_results(study.scan(), clean)
+        assert_same_results(study.scan("--approach", APPROACH), clean)
 
 
 def test_arrow_and_the_row_reader_agree_wherever_arrow_answers(tmp_path, monkeypatch):

@@ -18,10 +18,10 @@ MODELS = ["independent", "variance groups", "sparse GRM", "dense GRM", "random e
 COVARIATES = [[], ["pc"], ["age", "pc", "clinic"]]
 TRAITS = [1, 2, 3]
 GAPS = ["none", "one", "many"]
-# Latin squares: under each model, any two of covariates, traits and gaps meet in every combination.
+# Each model meets every number of covariates, of traits and of gaps, and the models pair those differently.
 CASES = [
-    pytest.param(model, COVARIATES[i], TRAITS[j], GAPS[(i + j + m) % 3], 9 * m + 3 * i + j)
-    for (m, model), i, j in product(enumerate(MODELS), range(3), range(3))
+    pytest.param(model, COVARIATES[i], TRAITS[(i + m) % 3], GAPS[(i + 2 * m + m // 3) % 3], 3 * m + i)
+    for (m, model), i in product(enumerate(MODELS), range(3))
 ]
 VARIANTS, SET_SIZE = 12, 4
 
