@@ -30,6 +30,7 @@ WARNINGS = (
 )
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 2**22, 2**26
 _MANY_TRAIT_BLOCKS = 8
+_COPIES_OF_VALUES = 3  # Lists are never copied, so a block of them may be this much longer.
 _MIXED_VARIANTS = 512  # Enough to repay a pass over a mixed model's precision.
 
 
@@ -61,8 +62,12 @@ class Blocks:
         study: Study,
         chromosomes: Iterable[str],
         traits: Sequence[int] = (),
+        takes_lists: bool = False,
     ) -> None:
-        """`chromosomes` are the canonical names of all that will be read. `traits` may choose some models."""
+        """`chromosomes` are the canonical names of all that will be read. `traits` may choose some models.
+
+        A caller `takes_lists` if it multiplies lists of carriers as they come, and never spreads them out.
+        """
 
         def chosen(models: Models) -> Models:
             return tuple(models[index] for index in traits) or models
@@ -81,12 +86,13 @@ class Blocks:
         row_bytes = len(source.samples) * kernel.BLOCK_BYTES_PER_CALL
         least = kernel.LEAST_BLOCK_VARIANTS
         if any(fit.mixed for model in self.models for fit in model.fits.values()):
-            least = _MIXED_VARIANTS
+            least, takes_lists = _MIXED_VARIANTS, False
         # Each trait costs a block some hundred NumPy calls, and a variant about 40 numbers to keep in cache.
         cached = _BLOCK_BYTES / max(row_bytes, 8 * 40)
         shared = min(least * len(self.models) / 2, _MANY_TRAIT_BLOCKS * kernel.LEAST_BLOCK_VARIANTS)
         self.size = max(int(min(max(cached, least, shared), _MOST_BLOCK_BYTES / row_bytes)) // 16 * 16, 16)
         self.bytes = int(self.size * row_bytes)
+        self.diploid_size = self.size * (_COPIES_OF_VALUES if takes_lists and source.has_lists else 1)
 
     def treatment_codes(self, names: Sequence[str], codes: Ints) -> Ints:
         """Each variant's index in `treatments`, from its chromosome's index in `names`."""
@@ -94,10 +100,11 @@ class Blocks:
 
     def slices(self, codes: Ints, size: int | None = None) -> Iterator[tuple[slice, Treatment]]:
         """Blocks of one treatment each."""
-        size = size or self.size
         for first, end in pairwise([*np.flatnonzero(np.diff(codes, prepend=-1)).tolist(), len(codes)]):
-            for start in range(first, end, size):
-                yield slice(start, min(start + size, end)), self.treatments[codes[start]]
+            treatment = self.treatments[codes[first]]
+            step = size or (self.diploid_size if treatment.copies is Copies.TWO else self.size)
+            for start in range(first, end, step):
+                yield slice(start, min(start + step, end)), treatment
 
     def read(self, locators: Ints, treatment: Treatment) -> tuple[Block, Sequence[Haploids | None]]:
         """The genotypes, with impossible calls made missing, and the haploid calls of each model."""

@@ -21,6 +21,7 @@ from gwas2stage.genotypes.source import (
     pack_flags,
     unpack_flags,
 )
+from gwas2stage.genotypes.sparse import SparseBlock
 from gwas2stage.lazy import lazy
 from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
@@ -144,6 +145,9 @@ class Joined(Source):
                     f" {len(source.samples) - shared:,} that are left out for having no autosomes"
                 )
         self.samples = replace(samples, sex=sex)
+        self.has_lists = all(source.has_lists for source in self._sources) and all(
+            order is None for order in self._orders
+        )
 
     def _absent(self, number: int) -> Bools:
         order = self._orders[number]
@@ -235,6 +239,9 @@ class Joined(Source):
         if self.has_packed:
             rows = [block.rows for block in blocks if isinstance(block, PackedBlock)]
             return PackedBlock(np.concatenate(rows), len(self.samples), _joined_flags(blocks))
+        if self.has_lists:
+            lists = [block.lists for block in blocks if isinstance(block, SparseBlock) and block.lists]
+            return SparseBlock.joined(lists, len(self.samples), _joined_flags(blocks))
         return DosageBlock(
             np.concatenate([block.unpacked().values for block in blocks]), _joined_flags(blocks)
         )
@@ -248,6 +255,7 @@ class Arranged(Source):
         self.samples = samples if order is None else samples.take(order)
         self.files, self.has_dosages, self.has_packed = source.files, source.has_dosages, source.has_packed
         self.genome, self.record_count = source.genome, source.record_count
+        self.has_lists = source.has_lists and order is None
 
     def indexed_chromosomes(self) -> list[str]:
         return self._source.indexed_chromosomes()

@@ -43,6 +43,7 @@ class Site(NamedTuple):
     id: str
     reference: str
     alternatives: list[str]  # At least one.
+    genotypes: int = 0  # Where those start, if the format tells.
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,9 @@ class SiteSource(Source):
         self.files = [path, index] if index else [path]  # The index decides where shards part.
         self._listings: dict[tuple[Region, ...] | None, list[pa.Table]] = {}
         self._lock = threading.Lock()
-        self._extents: Ints = np.empty((2, 0), np.int64)  # The offset and the end of each listed site.
+        self._extents: Ints = np.empty(
+            (3, 0), np.int64
+        )  # Each listed site's `offset`, `end` and `genotypes`.
         self._new_extents: list[Ints] = []
         self._first_locators = self._extents[0]
         self._ploidy_sex: Ints | None = None
@@ -226,10 +229,12 @@ class SiteSource(Source):
             yield self._table(batch)
 
     def _table(self, sites: list[Site]) -> pa.Table:
-        offsets, ends, chromosomes, positions, ids, references, alternatives = zip(*sites, strict=True)
+        offsets, ends, chromosomes, positions, ids, references, alternatives, bodies = zip(
+            *sites, strict=True
+        )
         starts, counts = np.array(offsets, np.int64), np.array(list(map(len, alternatives)))
         with self._lock:
-            self._new_extents.append(np.array([starts, ends]))
+            self._new_extents.append(np.array([starts, ends, bodies]))
         rows = np.repeat(np.arange(len(sites)), counts)
         places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
         columns = [
@@ -305,7 +310,7 @@ class SiteSource(Source):
     def coverage(self) -> list[Stretch]:
         if self._claimed is None:
             return super().coverage()
-        firsts, ends = self._find(np.unique(np.concatenate(self._claimed_locators)))[0]
+        firsts, ends, _ = self._find(np.unique(np.concatenate(self._claimed_locators)))[0]
         firsts, ends = np.setdiff1d(firsts, ends).tolist(), np.setdiff1d(ends, firsts).tolist()
         spans = list(zip(firsts, ends, strict=True)) or [(self._first, self._first)]
         return [Stretch(self._path.name, *span, *self._whole) for span in spans]

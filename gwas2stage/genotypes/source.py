@@ -129,6 +129,7 @@ class Source(ABC):
     files: list[Path]  # All that the results depend on.
     has_dosages: bool  # Results then have `info`.
     has_packed: bool  # `read` gives packed blocks.
+    has_lists = False  # `read` gives dosages as lists of carriers.
     genome: Genome = HUMAN
     stated_chr_set: int | None = None  # By the file's own header.
     record_count: int | None = None  # Where `numbered` can find records by their places in the file.

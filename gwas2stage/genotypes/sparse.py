@@ -1,6 +1,8 @@
 """Dosages as lists of carriers. Most imputed variants are rare, so later work follows their few carriers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 from llvmlite import ir
@@ -43,6 +45,19 @@ class SparseBlock(DosageBlock):
     @property
     def lists(self) -> Lists | None:
         return None if "values" in vars(self) else self._lists
+
+    @staticmethod
+    def joined(parts: Sequence[Lists], samples: int, haploid: Bytes | None) -> "SparseBlock":
+        """One block with the variants of several, which have the same steps per allele."""
+        sizes = [int(part.ends.max(initial=0)) for part in parts]
+        pieces = [
+            (part.starts + before, part.ends + before, part.samples[:size], part.steps[:size], part.common)
+            for part, size, before in zip(parts, sizes, accumulate(sizes, initial=0), strict=False)
+        ]
+        starts, ends, people, steps, common = map(np.concatenate, zip(*pieces, strict=True))
+        return SparseBlock(
+            Lists(starts, ends, people, steps, common, parts[0].steps_per_allele), samples, haploid
+        )
 
     @lazy
     def values(self) -> Floats:

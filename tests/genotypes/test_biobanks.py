@@ -98,3 +98,22 @@ def test_a_pgen_s_lists_of_carriers_give_what_its_whole_rows_do(tmp_path):
         assert 4 < sum(map(reader.has_sparse_dosages, range(8))) < 8
         reader.read_dosages_range(0, 8, dosages)
     assert_array_equal(load(pfile=path)[1], np.where(dosages == -9, np.nan, dosages))
+
+
+def test_a_block_that_spans_files_keeps_its_lists(tmp_path):
+    dosages = np.nan_to_num(imputed())[:, :300]
+    probabilities = np.stack(
+        [np.maximum(1 - dosages, 0), 1 - abs(dosages - 1), np.maximum(dosages - 1, 0)], 2
+    )
+    paths = [
+        write_bgen(
+            tmp_path / f"{name}.bgen",
+            IDS[:300],
+            [(name, 1 + j, ["A", "G"], probabilities[j], {}) for j in own],
+        )
+        for name, own in {"1": range(6), "2": [6], "3": [7]}.items()
+    ]
+    with opened(bgen=paths) as source:
+        block = source.read(listing(source).locator.to_numpy())
+    assert block.lists is not None
+    assert_allclose(block.values, dosages, 0, 1e-12)

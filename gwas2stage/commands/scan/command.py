@@ -84,9 +84,10 @@ class _ScanJob:
     def _pass(self, number: int) -> TraitPass:
         plan, traits = self._plan, self._traits[number]
         chosen = self._order[traits.start : traits.stop]
-        blocks = Blocks(plan.source, plan.kernel, self._study, plan.chromosomes, chosen)
+        plain = plan.options.genetic_model == "additive" and not plan.options.interaction
+        blocks = Blocks(plan.source, plan.kernel, self._study, plan.chromosomes, chosen, takes_lists=plain)
         if self._cis:
-            blocks.size = min(blocks.size, _CIS_BLOCK_VARIANTS)
+            blocks.size = blocks.diploid_size = min(blocks.size, _CIS_BLOCK_VARIANTS)
         return TraitPass(plan.request, blocks, traits, self._windows, variant_schema(plan.conventions))
 
     def _estimate_sizes(self, first: TraitPass) -> None:
@@ -94,8 +95,10 @@ class _ScanJob:
         traits = min(len(first.traits), NEIGHBOURS) if self._cis else len(first.traits)
         variant_bytes = traits * TraitScores.bytes_per_variant(len(first.approaches))
         largest = min(_CHUNK_VARIANTS, _CHUNK_BYTES / variant_bytes, _CHUNK_CALLS / len(plan.source.samples))
-        rounds = max(round(largest / blocks.size / threads), 1)  # Whole blocks, as many for each thread.
-        self.chunk_size = plan.request.run.chunk_size or rounds * blocks.size * threads
+        rounds = max(
+            round(largest / blocks.diploid_size / threads), 1
+        )  # Whole blocks, as many for each thread.
+        self.chunk_size = plan.request.run.chunk_size or rounds * blocks.diploid_size * threads
         rows = np.diff(self._cis.spans).mean() if self._cis else self.size * (plan.options.max_p or 1)
         record_bytes = plan.catalogue.bytes / max(plan.catalogue.count, 1) - _RECORD_BYTES_NOT_WRITTEN
         self.output_bytes = int(rows * (_ROW_BYTES + record_bytes))
@@ -103,7 +106,7 @@ class _ScanJob:
         self.working_bytes = (
             2 * chunk * variant_bytes
             + threads * (3 * blocks.bytes + 300 * chunk)
-            + first.working_bytes(min(blocks.size, chunk), threads)
+            + first.working_bytes(min(blocks.diploid_size, chunk), threads)
             + _TALLY_BYTES * len(self.passes[0].groups)
         )
 

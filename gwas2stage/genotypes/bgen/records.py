@@ -80,17 +80,18 @@ class BgenFile:
     def record(self, offset: int) -> Record:
         if not self.first <= offset < self.size:
             raise self.damaged()
-        old, wanted = self._layout == 1, _USUAL_HEAD_BYTES
+        wanted = _USUAL_HEAD_BYTES
         while True:
             head = os.pread(self._stream.fileno(), wanted, offset)
             try:
-                return self._parsed(head, offset, old)
+                return self._parsed(head, offset)
             except (struct.error, UnicodeDecodeError):  # It may only be longer than what was read.
                 if len(head) < wanted or wanted > _MOST_HEAD_BYTES:
                     raise self.damaged() from None
                 wanted *= 16
 
-    def _parsed(self, head: bytes, offset: int, old: bool) -> Record:
+    def _parsed(self, head: bytes, offset: int) -> Record:
+        old = self._layout == 1
         (name, rsid, chromosome), place = _texts(head, 4 * old, _SHORT, 3)
         position, count = (*_LONG.unpack_from(head, place), 2) if old else _PLACE.unpack_from(head, place)
         alleles, place = _texts(head, place + (4 if old else 6), _LONG, count)
@@ -103,24 +104,23 @@ class BgenFile:
         name = rsid if rsid not in ("", ".") else name or "."
         return Record(chromosome, position, name, alleles, start, start + stored)
 
-    def simple_contents(self, offset: int, end: int) -> tuple[Bytes, Ints] | None:
-        """The ploidies and the pairs of probabilities of the record between these bytes, if it is simple."""
+    def simple_contents(self, start: int, end: int) -> tuple[Bytes, Ints] | None:
+        """The ploidies and the pairs of probabilities that are stored between these bytes, if simple."""
         if self._layout == 1 or not self._compression:
             return None
-        stored, samples = os.pread(self._stream.fileno(), end - offset, offset), self.samples
+        stored, samples = memoryview(os.pread(self._stream.fileno(), end - start, start)), self.samples
+        if not (bits := self._bits_by_size.get(size := int.from_bytes(stored[:4], "little"))):
+            return None
         try:
-            *_, alleles, start, _ = self._parsed(stored, offset, old=False)
-            (size,) = _LONG.unpack_from(stored, start - offset)
-            data, bits = memoryview(stored)[start - offset + 4 :], self._bits_by_size.get(size)
-            if len(alleles) != 2 or not bits:
-                return None
-            zlib = self._compression == "zlib"
-            contents = deflate.zlib_decompress(data, size) if zlib else pa.decompress(data, size, "zstd")
-        except (deflate.DeflateError, struct.error, ValueError, OSError):
+            if self._compression == "zlib":
+                contents = deflate.zlib_decompress(stored[4:], size)
+            else:
+                contents = pa.decompress(stored[4:], size, "zstd")
+        except (deflate.DeflateError, ValueError, OSError):
             return None
         if len(contents) != size or _START.unpack_from(contents) != (samples, 2, _DIPLOID, _DIPLOID):
             return None
-        if (contents[_START.size + samples], contents[_START.size + samples + 1]) != (0, bits):
+        if _SHORT.unpack_from(contents, _START.size + samples) != (bits << 8,):  # After a flag for phased.
             return None
         return (
             np.frombuffer(contents, np.uint8, samples, _START.size),

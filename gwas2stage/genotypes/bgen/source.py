@@ -58,7 +58,7 @@ def _contig(database: sqlite3.Connection, name: str, landmarks: int | None) -> C
 class BgenSource(SiteSource):
     """A BGEN file always has probabilities, which are read as dosages."""
 
-    has_dosages = True
+    has_dosages = has_lists = True
     has_packed = False
     _LANDMARKS_CHECKED = _LANDMARKS
 
@@ -99,9 +99,9 @@ class BgenSource(SiteSource):
         return listed
 
     def _site(self, file: BgenFile, offset: int) -> Site:
-        chromosome, position, name, alleles, _, end = file.record(offset)
+        chromosome, position, name, alleles, start, end = file.record(offset)
         reference = alleles.pop(0 if self._reference_first else -1) if alleles else "."
-        return Site(offset, end, chromosome or "0", position, name, reference, alleles or ["."])
+        return Site(offset, end, chromosome or "0", position, name, reference, alleles or ["."], start)
 
     def _sites_from(self, offset: int) -> Iterator[Site]:
         with self._opened() as file:
@@ -152,11 +152,11 @@ class BgenSource(SiteSource):
             return worker.call(decoding.ploidies, self._name, offsets.tolist())
 
     def read(self, locators: Ints) -> DosageBlock:
-        ((offsets, ends), places), first = self._find(locators), self._reference_first
+        ((offsets, ends, starts), places), first = self._find(locators), self._reference_first
         samples, haploid = len(self.samples), []
         lister = Lister(len(locators), samples, decoding.STEPS)
         with self._opened() as file:
-            simple = enumerate(map(file.simple_contents, offsets.tolist(), ends.tolist()))
+            simple = enumerate(map(file.simple_contents, starts.tolist(), ends.tolist()))
             done = [bool(contents and list_simple(contents, first, lister, row)) for row, contents in simple]
         others, step = np.flatnonzero(np.logical_not(done)), max(1, _CALLS_AT_ONCE // samples)
         for rows in (others[start : start + step] for start in range(0, len(others), step)):

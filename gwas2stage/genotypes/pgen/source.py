@@ -60,7 +60,7 @@ class PgenSource(Source):
         self.stated_chr_set = read_chr_set(self._pvar)
         self._width = -(-len(self.samples) // 4)
         self.has_dosages = bool((self._header.types & pgen_header.DOSAGE_BITS).any())
-        self.has_packed = not self.has_dosages
+        self.has_lists, self.has_packed = self.has_dosages, not self.has_dosages
         self.record_count = len(self._header.types)
         self._alleles = np.full(self.record_count, 2, np.uint8)  # At each site that has been listed.
         self._lock, self._idle_readers = threading.Lock(), list[Any]()  # The readers know those counts.

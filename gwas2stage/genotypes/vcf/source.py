@@ -56,7 +56,8 @@ class VcfSource(SiteSource):
             if Cursor(self._file, self._first).at_end():
                 raise InputError(f"{path}: no variants")
             names = self._records.samples
-            self.has_dosages, self.has_packed = self._records.has_dosages, not self._records.has_dosages
+            self.has_dosages = self.has_lists = self._records.has_dosages
+            self.has_packed = not self.has_dosages
             self.samples = unsexed(str(path), None, texts(names))
             self.stated_chr_set = self._records.chr_set
             unless_opened.pop_all()
