@@ -10,9 +10,9 @@ demo: .venv/installed-demo
 		--polygenic --out demo --overwrite
 	$(BIN)/gwas2stage report demo
 
-# There is a process more than two cores need, since some tests mostly wait.
+# Four processes keep two cores busy, since many tests wait for the disk or for Slurm.
 test: .venv/installed-test
-	$(BIN)/python -m pytest -q -n 3 --dist worksteal
+	$(BIN)/python -m pytest -q -n 4 --dist worksteal
 
 lint: .venv/installed-lint .venv/installed-test
 	$(BIN)/ruff check .

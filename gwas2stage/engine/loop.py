@@ -1,7 +1,7 @@
 """The loop that `scan` and `sets` share: compute one chunk while the one before is written."""
 
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from gwas2stage.engine.job import Chunk, Job, chunks_after
 from gwas2stage.engine.sink import Sink
@@ -14,7 +14,7 @@ def run_job(job: Job, sink: Sink, done: int, threads: int, progress: Progress) -
     writing: list[Future[int]] = []
 
     def finish(futures: list[Future[int]]) -> None:
-        for future in as_completed(futures):
+        for future in futures:  # In order, since Ctrl-C inside `as_completed` can break the pool's threads.
             progress.advance(future.result())
 
     def write_oldest() -> list[Future[int]]:
@@ -32,7 +32,8 @@ def run_job(job: Job, sink: Sink, done: int, threads: int, progress: Progress) -
                 if len(computing) > 1:
                     writing = write_oldest()
                 if threads == 1:  # Reading the next records meanwhile would take a second core.
-                    wait([*writing, *computing[0][1]])
+                    for future in *writing, *computing[0][1]:
+                        future.result()
             finish(write_oldest() if computing else [])
             sink.save_if_due()
         finally:

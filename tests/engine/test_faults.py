@@ -74,7 +74,8 @@ def test_parts_from_a_bed_that_was_rewritten_are_not_kept(study, tmp_path):
     words = ["scan", *study.inputs, *SMALL]
     run = Run(*words, "--out", tmp_path / "out", step=MIDWAY)
     original = (tmp_path / "study.bed").read_bytes()
-    (tmp_path / "study.bed").write_bytes(original[:3] + original[:2:-1])
+    with (tmp_path / "study.bed").open("r+b") as bed:  # Other threads may be reading, so it must not shrink.
+        bed.write(original[:3] + original[:2:-1])
     status, (line,) = run.finish()
     assert status == 1 and "study.bed: the file changed" in line
     (tmp_path / "study.bed").write_bytes(original)
