@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import deflate
 
 from gwas2stage.errors import InputError
-from gwas2stage.lazy import lazy
+from gwas2stage.threads import lazy
 
 _READ_BYTES = 2**20  # They stay in the cache for their checksum.
 

@@ -7,12 +7,11 @@ from tests.support import ROOT
 LAYERS = [
     *(
         "errors",
-        "lazy",
+        "threads",
         "arrays",
         "files",
         "progress",
         "resources",
-        "threads",
         "approaches",
         "plotting",
         "compiled",

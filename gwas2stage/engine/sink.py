@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -63,7 +63,7 @@ class _Stretch:
     closed_tallies: dict[int, Counts] = field(default_factory=dict)
 
 
-class Sink:
+class Sink(AbstractContextManager["Sink"]):
     """The sink of one shard takes its chunks in order. With `part_per_chunk`, each is a stretch."""
 
     def __init__(self, job: Job, workspace: Workspace, state: ShardState, part_per_chunk: bool):
@@ -150,9 +150,6 @@ class Sink:
         state.tallies[path.name] = checksum(path)
         state.done, state.counts = stretch.end, warnings
         self._workspace.save(state)
-
-    def __enter__(self) -> None:
-        pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Wait for what is being saved, and remove the temporary files of a stretch that was cut short."""

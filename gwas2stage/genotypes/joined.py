@@ -22,11 +22,11 @@ from gwas2stage.genotypes.source import (
     unpack_flags,
 )
 from gwas2stage.genotypes.sparse import SparseBlock
-from gwas2stage.lazy import lazy
 from gwas2stage.options.genotypes import Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import UNKNOWN_SEX, SampleIds
 from gwas2stage.samples.matching import match_samples
+from gwas2stage.threads import lazy
 
 _FILE_SHIFT = 52  # A joined locator holds the file's number above the file's own locator.
 _NAMING_VARIANTS = 256  # They say which chromosomes a file holds.

@@ -21,10 +21,10 @@ from gwas2stage.genotypes import workers
 from gwas2stage.genotypes.coding import HALF_CALLED
 from gwas2stage.genotypes.selection import within
 from gwas2stage.genotypes.source import NO_VARIANTS, Source, Stretch, variant_table
-from gwas2stage.lazy import lazy
 from gwas2stage.options.genotypes import MAX_POSITION, Region
 from gwas2stage.progress import log
 from gwas2stage.samples.ids import FEMALE, MALE, UNKNOWN_SEX
+from gwas2stage.threads import lazy
 
 _SITES_IN_TABLE = 2**15
 _MOST_SITES_REMEMBERED = 2**21

@@ -13,7 +13,7 @@ from gwas2stage.compiled.vectors import I16, I32, I64, Emitter, Value, at, bit_c
 from gwas2stage.genotypes.coding import Singles
 from gwas2stage.genotypes.packed.layout import aligned_empty
 from gwas2stage.genotypes.source import DosageBlock
-from gwas2stage.lazy import lazy
+from gwas2stage.threads import lazy
 
 _GROUP = 64  # Samples that are compared at once.
 # For each byte, the places of its set bits come first.

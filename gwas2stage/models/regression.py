@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from gwas2stage.arrays import Floats
-from gwas2stage.lazy import lazy
 from gwas2stage.record import FitRecord
+from gwas2stage.threads import lazy
 
 _MOST_EXPLAINED = 1000  # Times the residual sum of squares, for one pass of least squares to be exact.
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from gwas2stage.approaches import Approach, Outcome
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.lazy import lazy
 from gwas2stage.models.aligned import Alignment, align
 from gwas2stage.models.ranks import group_members, rank_normalise, tie_tolerance
 from gwas2stage.models.regression import Fit, LeastSquares, Regression, marginal_residuals
+from gwas2stage.threads import lazy
 
 
 @dataclass(frozen=True)

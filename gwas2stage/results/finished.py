@@ -18,7 +18,6 @@ import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, to_numpy
 from gwas2stage.errors import InputError, UsageError
-from gwas2stage.lazy import lazy
 from gwas2stage.options.declare import path as as_path
 from gwas2stage.record import FORMAT_VERSION, PROGRAM, RunRecord
 from gwas2stage.results.parts import PART_NAME, groups_of, read_part
@@ -29,6 +28,7 @@ from gwas2stage.results.tables.loci import LOCI
 from gwas2stage.results.tally import OpenTally
 from gwas2stage.results.tally_files import Totals, read_totals
 from gwas2stage.results.verdict import advice
+from gwas2stage.threads import lazy
 
 if TYPE_CHECKING:
     import pandas as pd

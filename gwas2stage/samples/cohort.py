@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
-from gwas2stage.lazy import lazy
 from gwas2stage.record import Accounting, Stratum
 from gwas2stage.samples.ids import SampleIds
+from gwas2stage.threads import lazy
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gwas2stage.arrays import Bools, Ints, texts, to_arrow, to_numpy
-from gwas2stage.lazy import lazy
 from gwas2stage.text.cells import repeats
+from gwas2stage.threads import lazy
 
 UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2
 _SEX_CODES = {"1": MALE, "M": MALE, "MALE": MALE, "2": FEMALE, "F": FEMALE, "FEMALE": FEMALE}

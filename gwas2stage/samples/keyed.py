@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from gwas2stage.errors import InputError
-from gwas2stage.lazy import lazy
 from gwas2stage.options.tables import TableOptions
 from gwas2stage.samples.columns.cells import Column
 from gwas2stage.samples.columns.missing_codes import MissingCodes
@@ -27,6 +26,7 @@ from gwas2stage.text.tables import (
     open_tassel_table,
 )
 from gwas2stage.text.transposed import open_transposed
+from gwas2stage.threads import lazy
 
 _PEERS_IDS = ("ID_2", "Taxa", "<Trait>")  # Of Oxford, GAPIT and older TASSEL tables.
 _ADVICE = ": add a header, or name the ID column with --id-column"

@@ -10,11 +10,11 @@ from scipy.sparse import csr_array, vstack
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.compiled.jit import kernel
 from gwas2stage.genotypes.source import Block
-from gwas2stage.lazy import lazy
 from gwas2stage.models.design import Design
 from gwas2stage.models.regression import Fit
 from gwas2stage.products.interface import Counter, Moments
 from gwas2stage.scores.projection import COLLINEAR_SHARE
+from gwas2stage.threads import lazy
 
 _BLAS_SPEED_UP = 60  # Of a dense multiply-add over a sparse one.
 _DENSE_CELLS = 2**22

@@ -7,11 +7,11 @@ import numpy as np
 
 from gwas2stage.approaches import SET_TESTS
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.lazy import lazy
 from gwas2stage.scores.carriers import CarrierScores, Members
 from gwas2stage.stats.skato import skato_log_p
 from gwas2stage.stats.spectrum import Spectra, spectra
 from gwas2stage.stats.tails import LN10, neg_log10_p, p_value
+from gwas2stage.threads import lazy
 
 _CANCELLED_SHARE = 1e-8
 # Cauchy's transform of a p-value near 1 falls without bound, and would cancel any signal. So it is capped.

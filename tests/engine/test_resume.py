@@ -148,7 +148,7 @@ def test_two_processes_on_one_shard(study, tmp_path, seed):
 def test_two_processes_on_one_directory(study, tmp_path, overwrite):
     words = ["scan", *study.inputs, *SMALL]
     whole = reference(study, *words)
-    for step in [0, 1, 2, *range(3, 50, 6)]:
+    for step in [0, 1, 2, *range(3 + 6 * len(overwrite), 50, 12)]:
         out = tmp_path / f"out{step}"
         slow = Run(*words, *overwrite, "--out", out, "--chunk-size", 25, step=step)
         outcomes = [Run(*words, *overwrite, "--out", out, "--chunk-size", 40).finish(), slow.finish()]

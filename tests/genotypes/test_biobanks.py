@@ -1,5 +1,6 @@
 """Records of many thousand samples, most of whom carry nothing."""
 
+import os
 import struct
 import zlib
 
@@ -73,6 +74,15 @@ def test_the_end_of_a_long_vcf_record_is_checked(tmp_path, edit, cause):
     path.write_bytes(path.read_bytes()[:-1] + edit)
     with pytest.raises(InputError, match=cause):
         load(vcf=path)
+
+
+def test_a_vcf_that_shrinks_after_it_was_listed(tmp_path):
+    path, _ = wide_vcf(tmp_path / "wide.vcf", imputed(3))
+    with opened(vcf=path) as source:
+        locators = listing(source).locator.to_numpy()
+        os.truncate(path, path.stat().st_size // 2)
+        with pytest.raises(InputError, match="truncated"):
+            source.read(locators)
 
 
 @pytest.mark.parametrize(("bits", "compression"), [(8, "zlib"), (16, "zstd")])

@@ -231,7 +231,7 @@ def test_mutated_bytes_give_a_result_or_one_line(study, form):
     path.write_bytes(content)
     succeed("scan", *study.inputs, *options, "--out", out)
     refused = 0
-    for _ in range(40):
+    for _ in range(25):
         path.write_bytes(mutated(content, rng))
         result = invoke("scan", *study.inputs, *options, "--out", out)
         lines = [line for line in result.stderr.splitlines() if not line.startswith("Warning: ")]

@@ -21,7 +21,6 @@ from gwas2stage.errors import InputError
 from gwas2stage.genome import Span, chromosome_order
 from gwas2stage.genotypes.selection import VariantSelection
 from gwas2stage.genotypes.source import Source
-from gwas2stage.lazy import lazy
 from gwas2stage.options.declare import refuse_unknown
 from gwas2stage.options.run import CommonOptions
 from gwas2stage.products import choose_kernel
@@ -34,6 +33,7 @@ from gwas2stage.results.tables.loci import LOCI, STEPS, LociWriter, check_replac
 from gwas2stage.results.verdict import advice
 from gwas2stage.study.fitting import Study
 from gwas2stage.text.tables import listing
+from gwas2stage.threads import lazy
 
 _VARIANTS_PER_HIT = 200  # A guess at the work, by which the kernel is chosen.
 

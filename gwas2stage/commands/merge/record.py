@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 
 from gwas2stage.errors import InputError
-from gwas2stage.lazy import lazy
 from gwas2stage.record import FORMAT_VERSION, JoinedRun, RunRecord, TraitRecord
 from gwas2stage.results.finished import Results, stream
 from gwas2stage.results.provenance import versions
 from gwas2stage.results.schema import SETS
 from gwas2stage.results.tables import scheme_of
+from gwas2stage.threads import lazy
 
 _DESCRIPTIONS = "missing_calls", "haploid_calls"  # These conventions are wording, and no choice.
 _REFIT_TOLERANCE = 1e-4  # In standard errors: REML stops a little differently on another CPU.

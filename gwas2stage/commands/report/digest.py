@@ -12,12 +12,12 @@ from scipy import special
 from gwas2stage.approaches import APPROACHES, RECOMMENDED
 from gwas2stage.arrays import Bools, Ints, to_numpy
 from gwas2stage.commands.report.families import Family
-from gwas2stage.lazy import lazy
 from gwas2stage.record import TraitRecord
 from gwas2stage.results.finished import Results, shareable
 from gwas2stage.results.tables.variants import FEW_MINOR_ALLELES
 from gwas2stage.results.tally_files import Totals
 from gwas2stage.stats.inflation import bins_of, lambda_gc
+from gwas2stage.threads import lazy
 
 ALL = "All"
 _TAILS = (2, 3, 4)  # As -log10 p.

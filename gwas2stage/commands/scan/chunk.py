@@ -16,7 +16,6 @@ from gwas2stage.commands.scan.passes import TraitPass
 from gwas2stage.commands.scan.traits import FILTERED, OK, STATUSES, TraitScores
 from gwas2stage.engine.blocks import Treatment, haploid_warnings
 from gwas2stage.genotypes.source import Block
-from gwas2stage.lazy import lazy
 from gwas2stage.products.alleles import recoded
 from gwas2stage.results.schema import numbers, repeated, row_group, words
 from gwas2stage.results.tables.variants import CIS_FIELDS, DECIDING, VariantScheme, frequency_bins, strongest
@@ -24,6 +23,7 @@ from gwas2stage.results.tally import OpenTally
 from gwas2stage.stats.single import single_tests
 from gwas2stage.stats.tails import p_value
 from gwas2stage.study.fitting import Models
+from gwas2stage.threads import lazy
 
 _RECORDS = ("chromosome", "base_pair_location", "id", "effect_allele", "other_allele")
 _FEW_VALUES = ("chromosome", "effect_allele", "other_allele")

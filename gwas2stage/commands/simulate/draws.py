@@ -12,12 +12,12 @@ from gwas2stage.approaches import APPROACHES
 from gwas2stage.arrays import Bools, Floats
 from gwas2stage.genotypes.coding import bed_rows
 from gwas2stage.genotypes.source import PackedBlock
-from gwas2stage.lazy import lazy
 from gwas2stage.models.design import Design, build_design
 from gwas2stage.models.null import Fits
 from gwas2stage.models.regression import LeastSquares
 from gwas2stage.models.stages import TwoStages
 from gwas2stage.samples.cohort import encode
+from gwas2stage.threads import lazy
 
 _SITE_SHARE = 0.1
 _RARE = 0.06  # Below this frequency it is quicker to draw the carriers than everyone.

@@ -67,13 +67,9 @@ class BgenFile:
         if self._sample_ids_at is None:
             return None
         self._stream.seek(self._sample_ids_at)
+        stored = self._stream.read(max(min(self.first, self.size) - self._sample_ids_at, 0))
         try:
-            return _texts(
-                self._stream.read(max(min(self.first, self.size) - self._sample_ids_at, 0)),
-                0,
-                _SHORT,
-                self.samples,
-            )[0]
+            return _texts(stored, 0, _SHORT, self.samples)[0]
         except (struct.error, UnicodeDecodeError):
             raise self.damaged() from None
 

@@ -117,6 +117,8 @@ class Cursor:
         end = min(address + _MEMBER_BYTES, self._file.size)
         if address < self._raw_address or end > self._raw_address + len(self._raw):
             self._raw, self._raw_address = self._file.read(address, _READ_BYTES), address
+            if address + len(self._raw) < end:  # It has shrunk since it was opened.
+                raise self._file.truncated()
         return address - self._raw_address
 
     def seek(self, offset: int) -> None:

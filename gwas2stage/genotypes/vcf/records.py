@@ -109,12 +109,10 @@ class TextRecords(Records):
         return self._fault(record, f"has {columns:,} columns, not {_FIXED_COLUMNS + len(self.samples):,}")
 
     def for_htslib(self, record: bytes) -> bytes:
-        # htslib ignores surplus columns, and cyvcf2 overlooks faults in a record whose contig the header
-        # lacks.
-        if np.count_nonzero(np.frombuffer(record, np.uint8) == ord("\t")) + 1 != _FIXED_COLUMNS + len(
-            self.samples
-        ):
+        tabs = np.count_nonzero(np.frombuffer(record, np.uint8) == ord("\t"))
+        if tabs + 1 != _FIXED_COLUMNS + len(self.samples):  # htslib ignores surplus columns.
             raise self._miscounted(record)
+        # cyvcf2 overlooks faults in a record whose contig the header lacks.
         return _TEXT_SITE + record.split(b"\t", _FIXED_COLUMNS - 1)[-1]
 
     def site(self, offset: int, end: int, record: bytes) -> Site:

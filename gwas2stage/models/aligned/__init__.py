@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.lazy import lazy
 from gwas2stage.models.aligned.dependence import Directions, decorrelating
 from gwas2stage.models.aligned.location import Ranked, rank_regression
 from gwas2stage.models.aligned.ties import Ties, untie
 from gwas2stage.models.ranks import rank_normalise
+from gwas2stage.threads import lazy
 
 # In units of a chi-squared statistic whose mean is 12 on the right scale. The trait's own scale is kept
 # unless it fits badly and the other fits clearly better.

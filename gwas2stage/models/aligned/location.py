@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.lazy import lazy
 from gwas2stage.models.ranks import ascending_scores, fenced
+from gwas2stage.threads import lazy
 
 # The fit stops this many standard errors from the minimum. The minimum itself makes residuals tie, and
 # rounding would then decide their ranks.

@@ -14,9 +14,9 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.lazy import lazy
 from gwas2stage.models.mixed.structure import SINGULAR, Terms
 from gwas2stage.samples.relatedness.fill import UNPIVOTED, dense_core, elimination_order
+from gwas2stage.threads import lazy
 
 _COMPLEX_STEP = 1e-30
 _SOLVED_ENTRIES = 2**19  # Right-hand sides are solved in batches that stay in the cache.

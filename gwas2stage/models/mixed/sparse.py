@@ -8,11 +8,11 @@ import numpy as np
 from scipy.sparse import csr_array, triu
 
 from gwas2stage.arrays import Floats, Ints
-from gwas2stage.lazy import lazy
 from gwas2stage.models.mixed.factor import LargeComponents, SparseFactor
 from gwas2stage.models.mixed.structure import SINGULAR, Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
 from gwas2stage.samples.relatedness.fill import LARGEST_FAMILY, components, link_pattern
+from gwas2stage.threads import lazy
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,10 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from gwas2stage.arrays import Floats
-from gwas2stage.lazy import lazy
 from gwas2stage.models.mixed.dense import DensePrecision, centring_shift, invert
 from gwas2stage.models.mixed.structure import SINGULAR, Covariance, Terms
 from gwas2stage.samples.cohort import Factor, Relatedness
+from gwas2stage.threads import lazy
 
 _LAPACK_BLOCK = 64
 _forming_basis = threading.Lock()

@@ -11,7 +11,6 @@ import numpy as np
 
 from gwas2stage.arrays import Bools, Floats, Ints
 from gwas2stage.compiled.jit import kernel
-from gwas2stage.lazy import lazy
 from gwas2stage.models.polygenic.prior import (
     FREQUENCY_CLASSES,
     STEPS_PER_Z,
@@ -20,6 +19,7 @@ from gwas2stage.models.polygenic.prior import (
     shrinkage,
 )
 from gwas2stage.models.polygenic.variants import AdjustedVariants
+from gwas2stage.threads import lazy
 
 _REGION_BLOCKS = 4
 _SWEEPS = 3

@@ -8,8 +8,8 @@ import numpy as np
 
 from gwas2stage.arrays import Bools, Bytes, Floats, Ints
 from gwas2stage.genotypes.packed.layout import CENTRED_CALLS
-from gwas2stage.lazy import lazy
 from gwas2stage.products.packed.residuals import BLOCK_VARIANTS, Mapper, Residuals
+from gwas2stage.threads import lazy
 
 # LD only guides the steps, and does not move the point where they end. So a part of the people will do.
 _LD_SHARE, _LD_PEOPLE = 1 / 8, (4096, 16384)

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 
 from gwas2stage.errors import InputError
 from gwas2stage.files import replacing, uninterrupted
-from gwas2stage.lazy import lazy
 from gwas2stage.record import PROGRAM, RunRecord
 from gwas2stage.results.schema import COUNT, NUMBER, TEXT
 from gwas2stage.text.writing import write_table
+from gwas2stage.threads import lazy
 
 if TYPE_CHECKING:
     from gwas2stage.results.finished import Results

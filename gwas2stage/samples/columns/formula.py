@@ -10,10 +10,10 @@ import numpy as np
 
 from gwas2stage.arrays import Bools, Floats
 from gwas2stage.errors import InputError, UsageError
-from gwas2stage.lazy import lazy
 from gwas2stage.samples.cohort import Factor
 from gwas2stage.samples.columns.expressions import TOKEN, Expression
 from gwas2stage.text.lines import shown
+from gwas2stage.threads import lazy
 
 MAX_COVARIATE_COLUMNS = 2_000
 

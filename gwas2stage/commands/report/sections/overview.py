@@ -25,11 +25,11 @@ from gwas2stage.commands.report.markup import (
     tag,
 )
 from gwas2stage.commands.report.sections.calibration import lambda_cell
-from gwas2stage.lazy import lazy
 from gwas2stage.plotting import APPROACH_COLOURS, INK
 from gwas2stage.progress import counted
 from gwas2stage.results.finished import Results, shareable
 from gwas2stage.results.schema import CIS, VARIANTS
+from gwas2stage.threads import lazy
 
 _MOST_ROWS, _MOST_MISCALIBRATED = 2500, 250  # A browser sorts so many at once.
 _SMALLEST_FLOAT = 5e-324

@@ -1,7 +1,8 @@
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from gwas2stage.lazy import lazy
+from gwas2stage.threads import lazy, shared_map
 
 
 class Meeting:
@@ -22,3 +23,10 @@ def test_objects_compute_at_the_same_time_and_each_only_once():
         values = list(pool.map(lambda meeting: meeting.value, meetings * 4))
     assert [meeting.calls for meeting in meetings] == [[1], [1]]
     assert values == values[:2] * 4 and values[0] is not values[1]
+
+
+def test_a_shared_map_keeps_the_order_and_reads_only_a_little_ahead():
+    numbers = itertools.count()
+    with shared_map(3) as in_order:
+        assert list(itertools.islice(in_order(str, numbers), 50)) == list(map(str, range(50)))
+    assert next(numbers) < 60
